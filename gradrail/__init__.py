@@ -1,0 +1,27 @@
+"""Gradrail, a self-hosted training service.
+
+The public Python API is what this module exports, with `gradrail.resources`, `gradrail.events`
+and `gradrail.errors`. Everything else is internal and may change.
+"""
+
+from importlib.metadata import version
+
+from .client import Client
+from .errors import ApiError, GradrailError, SpecError, UnreachableError
+from .events import Event
+from .resources import Alert, Checkpoint, Job, Worker
+
+__version__ = version("gradrail")
+__all__ = [
+    "Alert",
+    "ApiError",
+    "Checkpoint",
+    "Client",
+    "Event",
+    "GradrailError",
+    "Job",
+    "SpecError",
+    "UnreachableError",
+    "Worker",
+    "__version__",
+]

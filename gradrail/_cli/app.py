@@ -1,0 +1,44 @@
+"""The entry point, and the table of commands."""
+
+import os
+import sys
+
+from cyclopts import App, Group, Parameter
+
+from gradrail import GradrailError, SpecError, __version__
+
+from . import inspecting, local, steering, submitting
+from .terminal import tell
+
+app = App(
+    name="gradrail",
+    help="A training service for runs that must not die silently.",
+    version=__version__,
+    default_parameter=Parameter(negative=""),
+    result_action="return_int_as_exit_code_else_zero",
+)
+
+_SERVICE = Group("Running the service", sort_key=1)
+for _command in (local.run, local.up):
+    app.command(_command, group=_SERVICE)
+# By import string, so that only the command that runs pays for importing its part.
+app.command("gradrail.service.cli:serve", help="Run the server alone.", group=_SERVICE)
+app.command("gradrail.worker.cli:worker", help="Run a worker alone.", group=_SERVICE)
+
+for _rank, (_title, _module) in enumerate(
+    [("Starting jobs", submitting), ("Following jobs", inspecting), ("Steering jobs", steering)], 2
+):
+    _group = Group(_title, sort_key=_rank)
+    for _name, _function in _module.COMMANDS.items():
+        app.command(_function, name=_name, group=_group)
+
+
+def main() -> None:
+    try:
+        sys.exit(app())
+    except BrokenPipeError:  # as in `gradrail logs JOB | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except (GradrailError, OSError) as error:
+        tell(f"Error: {error}", style="red")
+        sys.exit(2 if isinstance(error, SpecError) else 1)

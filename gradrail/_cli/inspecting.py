@@ -1,0 +1,141 @@
+"""Commands that look at jobs and fetch what they made."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter, validators
+
+from gradrail.resources import JobState
+
+from .options import LOCAL_SERVER, JobId, Json, Server
+from .progress import follow, summary
+from .terminal import local_time, say, say_alert, say_json, say_table
+
+_ALERTS_SHOWN = 20
+
+
+def watch(job: JobId, /, *, json: Json = False, server: Server = LOCAL_SERVER) -> int:
+    """Follow a job until it ends. Exits 0 only if it succeeded."""
+    client = server.client()
+    return int(follow(client, client.show(job), json).state != "succeeded")
+
+
+def list_jobs(
+    *,
+    state: Annotated[JobState | None, Parameter(help="Only jobs in this state.")] = None,
+    name: Annotated[str | None, Parameter(help="Only jobs of this name.")] = None,
+    limit: Annotated[
+        int, Parameter(help="The most jobs to show.", validator=validators.Number(gte=1))
+    ] = 50,
+    json: Json = False,
+    server: Server = LOCAL_SERVER,
+) -> None:
+    """List jobs, newest first."""
+    jobs = server.client().list(state=state, name=name, limit=limit)
+    if json:
+        say_json(jobs)
+        return
+    say_table(
+        ["ID", "NAME", "STATE", "STEP", "CREATED", "REASON"],
+        [
+            [
+                j.id,
+                j.name,
+                j.state,
+                f"{j.step}/{j.spec['steps']}",
+                local_time(j.created_at),
+                j.reason_code,
+            ]
+            for j in jobs
+        ],
+    )
+
+
+def show(job: JobId, /, *, json: Json = False, server: Server = LOCAL_SERVER) -> None:
+    """Show a job's state, latest metrics, checkpoints and alerts."""
+    client = server.client()
+    found = client.show(job)
+    if json:
+        say_json(found)
+        return
+    steps = [f"{c.step}{'' if c.healthy else ' (unhealthy)'}" for c in client.checkpoints(job)]
+    facts = {
+        "id": found.id,
+        "name": found.name,
+        "state": found.state,
+        "reason": found.reason,
+        "step": f"{found.step}/{found.spec['steps']}",
+        "attempt": found.attempt,
+        "worker": found.worker,
+        "latest": summary(found.latest) if found.latest else None,
+        **{
+            name: f"{value:.3g}" for name, value in found.latest.items() if name.startswith("eval/")
+        },
+        "checkpoints": ", ".join(steps) or None,
+        "result": found.result and f"step {found.result.step}: {', '.join(found.result.files)}",
+        **{f"target {t.metric}": "met" if t.met else "missed" for t in found.targets},
+        "published as": found.spec["publish_as"] if found.published else None,
+        "device hours": f"{found.device_hours:.3g}",
+        "created": local_time(found.created_at),
+        "finished": local_time(found.finished_at),
+    }
+    say_table(["", ""], [fact for fact in facts.items() if fact[1] is not None])
+    alerts = client.alerts(job)
+    if len(alerts) > _ALERTS_SHOWN:
+        say(f"The last {_ALERTS_SHOWN} of {len(alerts)} alerts; `watch` shows them all.")
+    for alert in alerts[-_ALERTS_SHOWN:]:
+        say_alert(alert)
+
+
+def logs(
+    job: JobId,
+    /,
+    *,
+    follow: Annotated[
+        bool, Parameter(alias="-f", help="Keep printing until the job ends.")
+    ] = False,
+    json: Json = False,
+    server: Server = LOCAL_SERVER,
+) -> None:
+    """Print what a job's trainer printed, TensorFlow's own messages included."""
+    for line in server.client().logs(job, follow=follow):
+        if json:
+            say_json(line)
+        else:
+            say(line.text)
+
+
+def download(
+    job: JobId,
+    /,
+    *,
+    out: Annotated[Path | None, Parameter(help="The folder. Left out: out/JOB.")] = None,
+    step: Annotated[
+        int | None, Parameter(help="A checkpoint's step. Left out: the result.")
+    ] = None,
+    json: Json = False,
+    server: Server = LOCAL_SERVER,
+) -> None:
+    """Save a job's model and samples."""
+    paths = server.client().download(job, out or Path("out", job), step=step)
+    if json:
+        say_json(paths)
+    else:
+        say("\n".join(map(str, paths)))
+
+
+def workers(*, json: Json = False, server: Server = LOCAL_SERVER) -> None:
+    """List the connected workers."""
+    found = server.client().workers()
+    if json:
+        say_json(found)
+    else:
+        rows = [[w.id, w.name, f"{w.replicas} x {w.accelerator}", w.job or "idle"] for w in found]
+        say_table(["ID", "NAME", "DEVICES", "JOB"], rows)
+
+
+COMMANDS: dict[str, Callable[..., object]] = {
+    "list": list_jobs,
+    **{command.__name__: command for command in (watch, show, logs, download, workers)},
+}

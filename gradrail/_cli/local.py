@@ -1,0 +1,107 @@
+"""Commands that run a server and a worker together, in this process."""
+
+import logging
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from gradrail import Client, Job
+from gradrail._spec import parse_spec
+
+from . import options
+from .lifetime import Shutdown, log_to_stderr
+from .progress import follow
+from .terminal import say, say_job, tell
+
+# This package imports no other part, so the two that it joins are looked up when they are needed.
+_SERVER = "gradrail.service.server"
+_WORKER = "gradrail.worker.worker:Worker"
+
+
+def run(
+    spec: options.SpecFile,
+    /,
+    *,
+    out: Annotated[
+        Path | None, Parameter(help="The folder for the result. Left out: out/JOB.")
+    ] = None,
+    assignments: options.Assignments = None,
+    home: options.Home = options.DEFAULT_HOME,
+    accelerator: options.Accelerator = "auto",
+    json: options.Json = False,
+) -> int:
+    """Train one job here, and save its model and samples. Exits 0 only if it succeeded.
+
+    Ctrl-C cancels the job, and saves its newest healthy checkpoint.
+    """
+    log_to_stderr(logging.WARNING)
+    document = options.load_spec(spec, assignments)
+    resources = parse_spec(document).resources
+    if out:
+        out.mkdir(parents=True, exist_ok=True)  # so that a bad path fails now, not after training
+    kind = accelerator if resources.accelerator == "any" else resources.accelerator
+    with resolve_name(_WORKER)(kind, resources.replicas) as worker:
+        server = resolve_name(_SERVER)
+        with (
+            server.serving(server.open_service(home), "127.0.0.1", 0) as url,
+            Client(url) as client,
+        ):
+            job = client.submit(document)
+            if not json:
+                say(f"Job {job.id}")
+            with _working(worker, url, job.id):
+                job = _follow_or_cancel(client, job, json)
+            if job.result:
+                paths = client.download(job, out or Path("out", job.id))
+                (tell if json else say)(f"Saved {', '.join(map(str, paths))}")
+            if job.reason_code in ("trainer_error", "attempts_lost"):
+                tell("The end of its log:")
+                tell("\n".join(line.text for line in [*client.logs(job)][-20:]))
+    return int(job.state != "succeeded")
+
+
+def up(
+    *,
+    home: options.Home = options.DEFAULT_HOME,
+    host: options.Host = options.DEFAULT_HOST,
+    port: options.Port = options.DEFAULT_PORT,
+    accelerator: options.Accelerator = "auto",
+    replicas: options.Replicas = None,
+    webhook_url: options.WebhookUrl = None,
+) -> None:
+    """Run a server and one local worker, until interrupted."""
+    log_to_stderr()
+    with resolve_name(_WORKER)(accelerator, replicas) as worker:
+        server = resolve_name(_SERVER)
+        with server.serving(server.open_service(home, webhook_url=webhook_url), host, port) as url:
+            worker.work(url, None, Shutdown.on_signals())
+
+
+@contextmanager
+def _working(worker: Any, url: str, job_id: str) -> Iterator[None]:
+    shutdown = Shutdown()
+    thread = threading.Thread(target=worker.work, args=(url, None, shutdown, job_id), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        shutdown.asked.set()
+        thread.join()
+
+
+def _follow_or_cancel(client: Client, job: Job, as_json: bool) -> Job:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return follow(client, job, as_json)
+    except KeyboardInterrupt:
+        if not client.show(job).finished:
+            client.cancel(job)
+        job = client.wait(job)
+        say_job(job, as_json)
+        return job

@@ -1,0 +1,76 @@
+"""Options that several commands share."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from cyclopts import Parameter, validators
+
+from gradrail import Client
+from gradrail._http import DEFAULT_URL
+from gradrail._spec import revise
+from gradrail._spec.documents import parse_assignments, read_document
+
+
+def _option(variable: str, help: str, **more: Any) -> Parameter:
+    return Parameter(env_var=f"GRADRAIL_{variable}", help=help, **more)
+
+
+@Parameter(name="*")
+@dataclass(frozen=True)
+class Server:
+    url: Annotated[str, _option("URL", "The server.")] = DEFAULT_URL
+    token: Annotated[str | None, _option("TOKEN", "Sent as a bearer token.")] = None
+
+    def client(self) -> Client:
+        return Client(self.url, self.token)
+
+
+LOCAL_SERVER = Server()
+DEFAULT_HOME = Path(".gradrail")
+DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8470
+
+JobId = Annotated[str, Parameter(help="The job's id.")]
+SpecFile = Annotated[Path, Parameter(help="The job spec, in YAML or JSON.")]
+Json = Annotated[bool, Parameter(help="Print JSON.")]
+Assignments = Annotated[
+    list[str] | None,
+    Parameter(name="--set", help="Change a field, as in `--set steps=500`. May be repeated."),
+]
+Home = Annotated[Path, _option("HOME", "Where the database and files are kept.")]
+Host = Annotated[str, _option("HOST", "The address to listen on.")]
+Port = Annotated[
+    int, _option("PORT", "0 picks a free one.", validator=validators.Number(gte=0, lte=65535))
+]
+DatabaseUrl = Annotated[
+    str | None, _option("DATABASE_URL", "A PostgreSQL or SQLite URL, in place of the home's.")
+]
+StoreUrl = Annotated[
+    str | None, _option("STORE_URL", "A folder for files, in place of the home's.")
+]
+LeaseSeconds = Annotated[
+    float,
+    _option(
+        "LEASE_SECONDS",
+        "How long a worker may be silent before its job is taken back.",
+        validator=validators.Number(gte=1, lte=86_400),
+    ),
+]
+WebhookUrl = Annotated[str | None, _option("WEBHOOK_URL", "Where to post alerts and endings.")]
+Accelerator = Annotated[
+    Literal["auto", "cpu", "gpu", "tpu"], _option("ACCELERATOR", "The devices to train on.")
+]
+Replicas = Annotated[
+    int | None,
+    _option(
+        "REPLICAS",
+        "The most devices that a job may ask for. Left out: every GPU, or 8 logical CPUs.",
+        validator=validators.Number(gte=1, lte=4096),
+    ),
+]
+
+
+def load_spec(path: Path, assignments: list[str] | None) -> dict[str, Any]:
+    """The spec in a file with `--set` applied."""
+    document = read_document(path)
+    return revise(document, parse_assignments(assignments)) if assignments else document

@@ -1,0 +1,70 @@
+"""Commands that change the course of a job."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from gradrail import SpecError
+from gradrail._spec.documents import parse_assignments
+
+from .options import LOCAL_SERVER, Assignments, JobId, Json, Server
+from .terminal import say, say_job
+
+ToStep = Annotated[int | None, Parameter(help="A healthy checkpoint's step. Left out: the newest.")]
+
+
+def cancel(
+    job: JobId, /, *, to_step: ToStep = None, json: Json = False, server: Server = LOCAL_SERVER
+) -> None:
+    """Stop a job, and make a healthy checkpoint its result."""
+    say_job(server.client().cancel(job, to_step=to_step), json)
+
+
+def pause(job: JobId, /, *, json: Json = False, server: Server = LOCAL_SERVER) -> None:
+    """Save a job's current step and free its worker."""
+    paused = server.client().pause(job)
+    say_job(paused, json, "It will pause once it has saved." if paused.state == "running" else "")
+
+
+def resume(job: JobId, /, *, json: Json = False, server: Server = LOCAL_SERVER) -> None:
+    """Return a paused job to the queue."""
+    say_job(server.client().resume(job), json)
+
+
+def rollback(
+    job: JobId, /, *, to_step: ToStep = None, json: Json = False, server: Server = LOCAL_SERVER
+) -> None:
+    """Take a job back to a healthy checkpoint, and train on from there."""
+    say_job(server.client().rollback(job, to_step=to_step), json)
+
+
+def tune(
+    job: JobId,
+    /,
+    *changes: Annotated[str, Parameter(help="Such as `clipping.threshold=5`.")],
+    assignments: Assignments = None,
+    json: Json = False,
+    server: Server = LOCAL_SERVER,
+) -> None:
+    """Change a job's learning rates, clip thresholds, penalty, steps or priority as it runs."""
+    if not (patch := parse_assignments([*changes, *(assignments or [])])):
+        raise SpecError.at("", "Name a change, as in `gradrail tune JOB clipping.threshold=5`.")
+    say_job(server.client().tune(job, patch), json, "`watch` shows when the change takes effect.")
+
+
+def withdraw(job: JobId, /, *, json: Json = False, server: Server = LOCAL_SERVER) -> None:
+    """Unpublish a succeeded job, so that its model name falls back to the job before."""
+    say_job(server.client().withdraw(job), json, "It is not published.")
+
+
+def delete(job: JobId, /, *, server: Server = LOCAL_SERVER) -> None:
+    """Remove a finished job with its metrics, log and files."""
+    server.client().delete(job)
+    say(f"Job {job} is deleted.")
+
+
+COMMANDS: dict[str, Callable[..., object]] = {
+    command.__name__: command
+    for command in (cancel, pause, resume, rollback, tune, withdraw, delete)
+}

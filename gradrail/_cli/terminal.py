@@ -1,0 +1,67 @@
+"""Prints text from users and servers as text: never as markup or terminal codes."""
+
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any
+
+from pydantic_core import to_json
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from gradrail import Alert, Job
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_SEVERITY_STYLES = {"critical": "bold red", "warning": "yellow"}
+STATE_STYLES = {"succeeded": "green", "failed": "red", "running": "cyan", "paused": "yellow"}
+
+out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+_err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+
+def inert(text: str) -> str:
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def say(text: str, style: str = "") -> None:
+    out.print(Text(inert(text), style))
+
+
+def tell(text: str, style: str = "") -> None:
+    """For what is not the command's result, and so goes to standard error."""
+    _err.print(Text(inert(text), style))
+
+
+def say_json(value: Any) -> None:
+    """On one line, and in ASCII, where no control character can stand unescaped."""
+    sys.stdout.write(to_json(value, inf_nan_mode="strings", ensure_ascii=True).decode() + "\n")
+    sys.stdout.flush()
+
+
+def say_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=None, pad_edge=False, show_header=any(headings))
+    for place, heading in enumerate(headings):
+        table.add_column(heading, no_wrap=place == 0, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(inert("" if cell is None else str(cell))) for cell in row))
+    # A pipe has no width, and a row that is not folded can be searched for.
+    Console(width=None if out.is_terminal else 10_000).print(table)
+
+
+def say_alert(alert: Alert) -> None:
+    style = _SEVERITY_STYLES.get(alert.severity, "")
+    say(f"ALERT {alert.kind} ({alert.severity}), step {alert.step}: {alert.message}", style)
+
+
+def say_job(job: Job, as_json: bool, note: str = "") -> None:
+    if as_json:
+        say_json(job)
+    else:
+        words = (f"Job {job.id}: {job.state} at step {job.step}.", note or job.reason)
+        say(" ".join(filter(None, words)), STATE_STYLES.get(job.state, ""))
+
+
+def local_time(moment: datetime | None) -> str | None:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}" if moment else None

@@ -1,0 +1,55 @@
+"""HTTP as both the client and the worker need it: one way to connect, and one to fail."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import httpx2
+from pydantic import ValidationError
+
+from .errors import ApiError, GradrailError, UnreachableError
+from .resources import Problem
+
+DEFAULT_URL = "http://127.0.0.1:8470"
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+
+
+def connect(url: str, token: str | None, timeout: float) -> httpx2.Client:
+    try:
+        address = httpx2.URL(url)
+    except httpx2.InvalidURL:
+        address = httpx2.URL()
+    if address.scheme not in ("http", "https") or not address.host:
+        raise GradrailError(f"{url!r} is not a server's URL. Write it as {DEFAULT_URL}.")
+    return httpx2.Client(
+        base_url=address,
+        headers={"Authorization": f"Bearer {token}"} if token else {},
+        timeout=timeout,
+        trust_env=address.host not in _LOOPBACK,  # a proxy cannot reach this machine's loopback
+    )
+
+
+@contextmanager
+def reaching(http: httpx2.Client) -> Iterator[None]:
+    try:
+        yield
+    except httpx2.TransportError as error:
+        server = http.base_url.copy_with(userinfo=b"")
+        raise UnreachableError(
+            f"No answer from {server} ({error or type(error).__name__}). "
+            "Start a server with `gradrail up`, or name another with --url."
+        ) from error
+
+
+def checked(response: httpx2.Response) -> httpx2.Response:
+    if response.is_success:
+        return response
+    try:
+        detail = Problem.model_validate_json(response.read()).detail
+    except ValidationError:
+        detail = f"The server answered {response.status_code} {response.reason_phrase}."
+    raise ApiError(response.status_code, detail)
+
+
+def is_passing(error: GradrailError) -> bool:
+    """Whether the same request may succeed later."""
+    return not isinstance(error, ApiError) or error.status in (408, 429) or error.status >= 500

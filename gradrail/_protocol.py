@@ -1,0 +1,135 @@
+"""What the server, a worker and its trainer say to one another. Versioned, and not public."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, model_validator
+
+from ._spec.base import MAX_STEPS
+from ._spec.job import Accelerator, Identifier, Label
+from .resources import Alert, FileInfo, Number, Resource
+
+PREFIX = "/worker/v1"
+STATE_FILE = "state.npz"
+# Keeps a block's event under 256 KiB, which every SSE client accepts.
+MAX_BLOCK_STEPS = 200
+
+StepNumber = Annotated[int, Field(ge=0, le=MAX_STEPS)]
+
+
+class WorkerInfo(Resource):
+    id: Identifier
+    name: Label
+    accelerator: Accelerator
+    replicas: int = Field(ge=1, le=4096)
+    only_job: Identifier | None = None
+    """Set by the worker inside `gradrail run`, which must leave other jobs alone."""
+
+
+class Claim(Resource):
+    worker: WorkerInfo
+    key: Identifier
+    """Repeating a claim with the same key gives the same job, so a lost answer costs nothing."""
+    wait_seconds: float = Field(default=0, ge=0, le=60)
+
+
+class Tuning(Resource):
+    """A change to the spec. A job's tunings are numbered from 1."""
+
+    number: int
+    patch: dict[str, Any]
+    step: int | None = None
+    """The first step trained with it; none until a trainer has taken it up."""
+
+
+class Start(Resource):
+    """The saved state that an attempt begins from."""
+
+    step: int
+    state: FileInfo
+    inherited: bool = False
+    """True if it is another job's, from which this one was forked."""
+
+
+class Assignment(Resource):
+    """Everything that fixes the course of one attempt."""
+
+    spec: dict[str, Any]
+    """As resolved at submission, before any tuning."""
+    job_id: str = ""
+    attempt: int = 1
+    accelerator: Accelerator = "cpu"
+    replicas: int = 1
+    start: Start | None = None
+    tunings: list[Tuning] = Field(default=[])
+    backoff: float = 1.0
+    data_salt: int = 0
+    drill: bool = True
+
+
+class Commands(Resource):
+    """What the server wants of an attempt. Every answer repeats it until it has been done."""
+
+    tunings: list[Tuning] = Field(default=[])
+    stop: Literal["save", "kill"] | None = None
+
+
+class Block(Resource):
+    """The metrics of consecutive steps, a column for each."""
+
+    type: Literal["block"] = "block"
+    first_step: StepNumber
+    columns: dict[Label, Annotated[list[Number], Field(min_length=1, max_length=MAX_BLOCK_STEPS)]]
+
+    @model_validator(mode="after")
+    def _is_rectangular(self) -> "Block":
+        if len({len(column) for column in self.columns.values()}) != 1:
+            raise ValueError("every column must have one value for each step")
+        return self
+
+    @property
+    def last_step(self) -> int:
+        return self.first_step + len(next(iter(self.columns.values()))) - 1
+
+
+class Raised(Resource):
+    type: Literal["raised"] = "raised"
+    alert: Alert
+
+
+class Applied(Resource):
+    """Acknowledges a tuning."""
+
+    type: Literal["applied"] = "applied"
+    number: int
+    step: StepNumber
+
+
+class Saved(Resource):
+    """A checkpoint whose files are complete."""
+
+    type: Literal["saved"] = "saved"
+    step: StepNumber
+    healthy: bool
+    files: dict[Identifier, FileInfo]
+
+
+class Ended(Resource):
+    """The last message of an attempt."""
+
+    type: Literal["ended"] = "ended"
+    outcome: Literal["finished", "stopped", "diverged", "error", "crashed", "damaged"]
+    message: str = ""
+    checkpoint: Saved | None = None
+    """Listed in the same transaction as the ending."""
+
+
+Message = Annotated[Block | Raised | Applied | Saved | Ended, Field(discriminator="type")]
+
+
+class Report(Resource):
+    """What happened since the last report. An empty one is a heartbeat."""
+
+    number: int = Field(ge=1, lt=2**31)
+    """Counted from 1 in each attempt, so that a repeated report is stored once."""
+    messages: list[Message] = Field(default=[])
+    log: list[str] = Field(default=[])

@@ -1,0 +1,51 @@
+"""The job spec. The server, the CLI and the trainer all read it through these classes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from gradrail.errors import SpecError
+
+from .base import choice, suggest
+from .documents import Document, merge
+from .explain import explain, sections, show, variant_name
+from .wgan import WganSpec
+
+Spec = WganSpec
+TASKS: dict[str, type[Spec]] = {"wgan": WganSpec}
+
+
+def parse_spec(document: Mapping[str, Any]) -> Spec:
+    """Validates a spec and fills in its defaults."""
+    task = choice(document.get("task"))
+    if task is None:
+        hint = "".join(
+            f" `{key}` must be lower case." for key in ("Task", "TASK") if key in document
+        )
+        raise SpecError.at("task", f"is required. Add it, as in `task: wgan`.{hint}")
+    if not isinstance(task, str) or task not in TASKS:
+        raise SpecError.at("task", f"{show(task)} is not known. {suggest(task, TASKS)}")
+    try:
+        return TASKS[task].model_validate(dict(document))
+    except ValidationError as error:
+        raise SpecError(explain(error, TASKS[task])) from None
+
+
+def revise(document: Mapping[str, Any], changes: Mapping[str, Any]) -> Document:
+    """A merge patch that also drops what a change of variant leaves behind.
+
+    So `optimizer.name=sgd` keeps the learning rate and forgets Adam's `beta1`.
+    """
+    document = dict(document)
+    for field, info in (item for task in TASKS.values() for item in task.model_fields.items()):
+        old, new = document.get(field), changes.get(field)
+        for section in sections(info.annotation):
+            if not (section.tag and isinstance(new, Mapping)):
+                continue
+            if isinstance(old, str):
+                document[field] = {section.tag: old}
+            elif isinstance(old, Mapping) and choice(new.get(section.tag)) == variant_name(section):
+                kept = (key for key in old if key in section.model_fields and old[key] is not None)
+                document[field] = {key: old[key] for key in kept}
+    return merge(document, changes)

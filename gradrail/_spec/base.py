@@ -1,0 +1,78 @@
+"""What every section of a job spec is made of."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Annotated, Any, ClassVar, Literal, get_origin
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic_core import PydanticCustomError
+
+MAX_STEPS = 1_000_000_000
+IDENTIFIER_RULE = "letters, digits, `.`, `_` and `-`, starting with a letter or digit"
+
+
+def _refuse_booleans(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise PydanticCustomError("float_type", "Input should be a number")
+    return value
+
+
+# Put after the bounds in an `Annotated`, so that the bounds reach the JSON Schema.
+NUMERIC = BeforeValidator(_refuse_booleans)
+
+# The trainer computes in float32, so every number must be one that float32 can hold.
+Positive = Annotated[float, Field(gt=0, le=1e30), NUMERIC]
+NonNegative = Annotated[float, Field(ge=0, le=1e30), NUMERIC]
+Decay = Annotated[float, Field(ge=0, le=0.9999999), NUMERIC]
+StepCount = Annotated[int, Field(ge=1, le=MAX_STEPS), NUMERIC]
+StepNumber = Annotated[int, Field(ge=0, le=MAX_STEPS), NUMERIC]
+
+
+def conflict(field: str, message: str) -> PydanticCustomError:
+    """An impossible combination, blamed on `field` (a path below the model that raises it)."""
+    return PydanticCustomError("conflict", "{message}", {"field": field, "message": message})
+
+
+def suggest(given: object, known: Iterable[str]) -> str:
+    """The remedy for a name that is not one of `known`."""
+    names = list(known)
+    if close := get_close_matches(str(given)[:100].lower(), names, n=1, cutoff=0.7):
+        return f"Did you mean `{close[0]}`?"
+    return f"Use one of: {', '.join(names)}."
+
+
+def choice(value: Any) -> Any:
+    """`RMSprop` and `Global-Norm` name the same things as `rmsprop` and `global_norm`."""
+    return value.lower().replace("-", "_") if isinstance(value, str) else value
+
+
+class Section(BaseModel):
+    """A mapping in a spec: unknown fields are refused, and numbers are finite."""
+
+    model_config = ConfigDict(
+        extra="forbid", allow_inf_nan=False, frozen=True, use_attribute_docstrings=True
+    )
+
+    # In a section that has variants, the field that picks one.
+    tag: ClassVar[str] = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _normalise_choices(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        choices = {n for n, f in cls.model_fields.items() if get_origin(f.annotation) is Literal}
+        return {key: choice(value) if key in choices else value for key, value in values.items()}
+
+
+def variant_of(tag: str, default: str) -> BeforeValidator:
+    """Lets a section leave out its tag, or be written as the tag alone (`optimizer: sgd`)."""
+
+    def complete(value: Any) -> Any:
+        if isinstance(value, str):
+            value = {tag: value}
+        if isinstance(value, dict):
+            return {**value, tag: choice(value.get(tag, default))}
+        return value
+
+    return BeforeValidator(complete)

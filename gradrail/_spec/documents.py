@@ -1,0 +1,148 @@
+"""Reads JSON and YAML into plain values, within limits, and edits such documents."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.composer import MaxDepthExceededError
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.reader import ReaderError
+
+from gradrail.errors import SpecError
+
+from .explain import show
+
+MAX_BYTES = 64 * 1024
+MAX_DEPTH = 16
+MAX_VALUES = 20_000
+TOO_LARGE = f"The spec is larger than the limit of {MAX_BYTES // 1024} KiB."
+_TOO_DEEP = f"The spec is nested deeper than the limit of {MAX_DEPTH} levels."
+
+Document = dict[str, Any]
+
+
+def read_document(path: Path) -> Document:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise SpecError.at("", f"Cannot read {path}: {error.strerror}.") from None
+    return load_document(content, is_json=path.suffix.lower() == ".json")
+
+
+def load_document(content: bytes, *, is_json: bool) -> Document:
+    document = _load(content, is_json=is_json)
+    if document is None:
+        raise SpecError.at("", "The spec is empty. It needs at least `task` and `data`.")
+    if not isinstance(document, dict):
+        raise SpecError.at("", f"Expected a mapping of fields to values, not {show(document)}.")
+    return document
+
+
+def merge(base: Mapping[str, Any], patch: Mapping[str, Any]) -> Document:
+    """A JSON merge patch (RFC 7396): mappings merge, and null removes a field."""
+    merged = dict(base)
+    for key, value in patch.items():
+        if value is None:
+            merged.pop(key, None)
+        elif isinstance(value, Mapping):
+            merged[key] = merge(old if isinstance(old := base.get(key), Mapping) else {}, value)
+        else:
+            merged[key] = value
+    return merged
+
+
+def difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> Document:
+    """The merge patch that turns `old` into `new`."""
+    patch: Document = {key: None for key in old if key not in new}
+    for key, value in new.items():
+        if value != (before := old.get(key)):
+            both_mappings = isinstance(value, Mapping) and isinstance(before, Mapping)
+            patch[key] = difference(old[key], value) if both_mappings else value
+    return patch
+
+
+def leaves(document: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value that is not a mapping, with its dotted path."""
+    for key, value in document.items():
+        if isinstance(value, Mapping):
+            yield from leaves(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def parse_assignments(assignments: Iterable[str]) -> Document:
+    """The merge patch that `a.b=value` assignments spell. Values are YAML."""
+    patch: Document = {}
+    for assignment in assignments:
+        path, equals, text = assignment.partition("=")
+        *parents, last = keys = path.strip().split(".")
+        if not equals or not all(keys):
+            raise SpecError.at("", f"{show(assignment)} is not of the form `field.path=value`.")
+        section = patch
+        for key in parents:
+            if not isinstance(section.get(key), dict):
+                section[key] = {}
+            section = section[key]
+        # A name is text whatever it looks like: `name=2026` and `name=a: b` mean just that.
+        is_text = path in ("name", "publish_as", "init_from.job") and text != "null"
+        section[last] = text if is_text else _load(text.encode(errors="replace"), is_json=False)
+    return patch
+
+
+def _load(content: bytes, *, is_json: bool) -> Any:
+    if len(content) > MAX_BYTES:
+        raise SpecError.at("", TOO_LARGE)
+    try:
+        value = json.loads(content, object_pairs_hook=_unique) if is_json else _load_yaml(content)
+    except (RecursionError, MaxDepthExceededError):
+        raise SpecError.at("", _TOO_DEEP) from None
+    except (UnicodeError, ReaderError):
+        raise SpecError.at("", "The spec is not plain UTF-8 text. Save it as UTF-8.") from None
+    except MarkedYAMLError as error:
+        mark = error.problem_mark
+        where = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
+        cause = ", ".join(filter(None, (error.context, error.problem)))
+        raise SpecError.at("", f"Not valid YAML{where}: {_printable(cause)}.") from None
+    # ruamel lets the errors of int(), date() and the like through for values such as `!!int x`.
+    except (YAMLError, ValueError, TypeError, LookupError, AssertionError) as error:
+        language = "JSON" if is_json else "YAML"
+        raise SpecError.at("", f"Not valid {language}: {_printable(str(error))}.") from None
+    _check_extent(value)
+    return value
+
+
+def _load_yaml(content: bytes) -> Any:
+    yaml = YAML(typ="safe", pure=True)  # the pure loader reads YAML 1.2, where 1e-4 is a number
+    yaml.max_depth = MAX_DEPTH
+    return yaml.load(content)
+
+
+def _printable(text: str) -> str:
+    return text[:200].encode(errors="replace").decode()
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> Document:
+    document: Document = {}
+    for key, value in pairs:
+        if key in document:
+            raise ValueError(f"the field {show(key)} is given twice")
+        document[key] = value
+    return document
+
+
+def _check_extent(document: Any) -> None:
+    """Counts values as aliases expand them, which a short document can do without end."""
+    pending, seen = [(document, 1)], 0
+    while pending:
+        value, depth = pending.pop()
+        seen += 1
+        if depth > MAX_DEPTH:
+            raise SpecError.at("", _TOO_DEEP)
+        if seen > MAX_VALUES:
+            raise SpecError.at("", f"The spec has more than the limit of {MAX_VALUES:,} values.")
+        if isinstance(value, dict | list | tuple):
+            children = value.values() if isinstance(value, dict) else value
+            pending.extend((child, depth + 1) for child in children)

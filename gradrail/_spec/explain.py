@@ -1,0 +1,146 @@
+"""Turns pydantic's errors into messages that name the field, the value and the remedy."""
+
+import reprlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, get_args
+
+from pydantic import ValidationError
+
+from gradrail.errors import FieldProblem
+
+from .base import IDENTIFIER_RULE, Section, suggest
+from .job import NestedError
+from .optimization import Overrides
+
+MAX_PROBLEMS = 20
+_BOUNDS = {
+    "greater_than": ("small", "above"),
+    "greater_than_equal": ("small", "of at least"),
+    "less_than": ("large", "below"),
+    "less_than_equal": ("large", "of at most"),
+}
+_REMEDIES = {
+    "finite_number": "is not a finite number. Use an ordinary one, such as 1e-4.",
+    "float_parsing": "is not a number. Write it as 0.5 or 1e-4, with a decimal point and no unit.",
+    "float_type": "is not a number. Write one such as 10, or leave the field out.",
+    "int_parsing": "is not a whole number. Write it in digits alone, such as 2000.",
+    "int_type": "is not a whole number. Write one such as 10, or leave the field out.",
+    "int_from_float": "is not a whole number. Round it.",
+    "int_parsing_size": "is too large. Use a smaller number.",
+    "string_type": "is not text. Put it in quotes.",
+    "list_type": "is not a list. Write it as [1, 2, 3].",
+}
+
+
+def show(value: Any) -> str:
+    """A value as it is quoted in a message: short, and with no control character."""
+    if value is None:
+        return "an empty value"
+    return str(value).lower() if isinstance(value, bool) else reprlib.repr(value)
+
+
+def sections(annotation: Any) -> list[type[Section]]:
+    """The sections that a field of this type can hold."""
+    if isinstance(annotation, type) and issubclass(annotation, Section):
+        return [annotation]
+    return [section for argument in get_args(annotation) for section in sections(argument)]
+
+
+def variant_name(section: type[Section]) -> str:
+    return str(section.model_fields[section.tag].default)
+
+
+def explain(error: ValidationError, root: type[Section]) -> list[FieldProblem]:
+    """What is wrong with a document that `root` refused."""
+    return list(_problems(error, root, (), ()))[:MAX_PROBLEMS]
+
+
+def plain_message(error: Mapping[str, Any]) -> str:
+    """The message for an error that can be told without knowing the section it is in."""
+    kind, value, context = error["type"], show(error.get("input")), error.get("ctx", {})
+    if kind == "missing":
+        return "is required. Add it."
+    if kind in _BOUNDS:
+        size, relation = _BOUNDS[kind]
+        [bound] = context.values()
+        bound = f"{bound:.7g}" if isinstance(bound, float) else bound
+        return f"{value} is too {size}. Use a number {relation} {bound}."
+    if kind == "string_pattern_mismatch":
+        rule = IDENTIFIER_RULE if "A-Z" in context["pattern"] else "no control characters"
+        return f"{value} is not allowed. Use {rule}."
+    if kind in _REMEDIES:
+        return f"{value} {_REMEDIES[kind]}"
+    return f"{value} is not allowed. {error['msg']}."
+
+
+def _problems(
+    error: ValidationError, root: type[Section], shown: tuple[str, ...], start: tuple[str, ...]
+) -> Iterator[FieldProblem]:
+    for item in error.errors(include_url=False):
+        kind, context = item["type"], item.get("ctx", {})
+        if isinstance(nested := context.get("error"), NestedError):
+            yield from _problems(nested.error, root, (nested.network,), (nested.field,))
+            continue
+        path, owner, held = _locate(root, (*start, *item["loc"]))
+        if kind == "conflict":
+            path, message = [*path, context["field"]], context["message"]
+        elif kind in ("extra_forbidden", "invalid_key"):
+            message = f"is not a field here. {_where_it_belongs(path[-1], owner, root)}"
+        elif kind == "union_tag_invalid":
+            given = item["input"][held[0].tag]
+            path = [*path, held[0].tag]
+            message = f"{show(given)} is not known. {suggest(given, map(variant_name, held))}"
+        elif kind == "literal_error":
+            known = map(str, get_args(owner.model_fields[path[-1]].annotation))
+            message = f"{show(item['input'])} is not known. {suggest(item['input'], known)}"
+        elif kind in ("model_type", "model_attributes_type", "dict_type"):
+            fields = f" with any of: {', '.join(held[0].model_fields)}" if held else ""
+            message = f"{show(item['input'])} is not a mapping. Write {{field: value}}{fields}."
+        elif kind == "missing":
+            message = f"is required. Add it, as in `{_EXAMPLES.get(path[-1], path[-1] + ': ...')}`."
+        else:
+            message = plain_message(item)
+        parts = (part if part.isprintable() else show(part) for part in (*shown, *path) if part)
+        yield FieldProblem(field=".".join(part[:60] for part in parts), message=message)
+
+
+_EXAMPLES = {"data": "data: {builtin: digits}", "builtin": "builtin: digits"}
+
+
+def _locate(
+    root: type[Section], location: Sequence[str | int]
+) -> tuple[list[str], type[Section], list[type[Section]]]:
+    """The path as the user wrote it, the section that it is in, and the sections it can hold."""
+    path: list[str] = []
+    owner, held, is_key = root, [root], False
+    for part in map(str, location):
+        if len(held) > 1:  # pydantic puts the chosen variant's name into the path
+            held = [section for section in held if variant_name(section) == part]
+            continue
+        path.append(part)
+        if held and not is_key:
+            owner = held[0]
+            field = owner.model_fields.get(part)
+            held = sections(field.annotation) if field else []
+        is_key = part == "targets" and not is_key
+    return path, owner, held
+
+
+def _where_it_belongs(name: str, owner: type[Section], root: type[Section]) -> str:
+    homes = [
+        (field, section)
+        for field, info in root.model_fields.items()
+        for section in sections(info.annotation)
+        if name in section.model_fields and section is not Overrides
+    ]
+    for field, section in homes:
+        if owner in sections(root.model_fields[field].annotation):
+            return (
+                f"It goes with `{section.tag}: {variant_name(section)}`, "
+                f"not `{variant_name(owner)}`. Remove it, or change `{section.tag}`."
+            )
+    if name in root.model_fields:
+        return "Move it to the top level of the spec."
+    if homes:
+        return f"Did you mean `{homes[0][0]}.{name}`?"
+    return suggest(name, owner.model_fields)

@@ -1,0 +1,213 @@
+"""The fields that every task's spec has."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
+
+from pydantic import Field, ValidationError, model_validator
+
+from .base import NUMERIC, Section, StepCount, StepNumber, conflict, suggest
+from .optimization import Adam, Clipping, Optimizer, Overrides, Percentile, overridden
+
+Accelerator = Literal["cpu", "gpu", "tpu"]
+NO_CONTROL_CHARACTERS = r"^[^\x00-\x1f\x7f-\x9f]*$"
+IDENTIFIER = r"^[A-Za-z0-9][A-Za-z0-9._-]*$"
+
+Identifier = Annotated[str, Field(max_length=100, pattern=IDENTIFIER)]
+Label = Annotated[str, Field(min_length=1, max_length=200, pattern=NO_CONTROL_CHARACTERS)]
+EVAL_METRICS = ("eval/precision", "eval/recall", "eval/frechet_raw")
+
+
+class Data(Section):
+    """What to train on."""
+
+    builtin: Literal["digits", "eight_gaussians", "twenty_five_gaussians", "swiss_roll"]
+    """A data set that comes with Gradrail."""
+
+
+class Resources(Section):
+    """Which workers may run the job."""
+
+    accelerator: Literal["any", "cpu", "gpu", "tpu"] = "any"
+    """The kind of device."""
+    replicas: Annotated[int, Field(ge=1, le=4096), NUMERIC] | None = None
+    """Devices that share each batch. Left out: all of the worker's, or 1 on a CPU."""
+    hosts: Annotated[int, Field(ge=1, le=1), NUMERIC] = 1
+    """Workers that share the job. Only 1 is supported."""
+
+
+class Checkpoints(Section):
+    """When the job saves its state, model and samples."""
+
+    every: StepCount = 500
+    """Steps between checkpoints. There is also one at the start, at a pause and at the end."""
+    keep: Annotated[int, Field(ge=1, le=1000), NUMERIC] = 3
+    """How many of the newest are kept. The newest healthy one is always kept as well."""
+
+
+class Evaluation(Section):
+    """When the job compares its samples with the data."""
+
+    every: StepCount = 500
+    """Steps between evaluations. The last step is always evaluated."""
+    samples: Annotated[int, Field(ge=10, le=10_000), NUMERIC] = 2000
+    """How many samples are drawn, and the most real examples they are compared with."""
+
+
+class Guard(Section):
+    """What counts as trouble, and what is done about it."""
+
+    patience: Annotated[int, Field(ge=1, le=1_000_000), NUMERIC] = 5
+    """Skipped or exploding steps in a row that count as divergence."""
+    on_divergence: Literal["rollback", "pause", "fail"] = "rollback"
+    """After going back to the newest healthy checkpoint: train on, wait for a person, or stop."""
+    max_rollbacks: Annotated[int, Field(ge=0, le=100), NUMERIC] = 3
+    """Automatic rollbacks allowed before the job fails."""
+    backoff: Annotated[float, Field(gt=0, le=1), NUMERIC] = 0.5
+    """Each automatic rollback multiplies learning rates and clip thresholds by this."""
+    stall_seconds: Annotated[float, Field(ge=1, le=1e6), NUMERIC] = 600.0
+    """Time without a new step after which a `stalled` alert is raised."""
+
+
+class Drill(Section):
+    """A rehearsed incident. It stops at the job's first rollback."""
+
+    nan_steps: Annotated[list[StepCount], Field(max_length=5000)] = Field(default=[])
+    """Steps at which one replica's loss becomes NaN."""
+    spike_steps: Annotated[list[StepCount], Field(max_length=5000)] = Field(default=[])
+    """Steps at which one replica's loss becomes 10,000 times larger."""
+
+
+class Bounds(Section):
+    """The range in which a target is met."""
+
+    min: Annotated[float, NUMERIC] | None = None
+    """The lowest value that meets the target."""
+    max: Annotated[float, NUMERIC] | None = None
+    """The highest value that meets the target."""
+
+    @model_validator(mode="after")
+    def _is_a_range(self) -> Self:
+        if self.min is None and self.max is None:
+            raise conflict("", "has no bound. Give `min`, `max` or both.")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise conflict("min", f"{self.min} is above `max` ({self.max}). Swap them.")
+        return self
+
+
+class InitFrom(Section):
+    """Another job's checkpoint to start from."""
+
+    job: Identifier
+    """That job's id."""
+    step: StepNumber | None = None
+    """The checkpoint's step. Left out: its newest healthy checkpoint."""
+
+
+class NetworkSettings(NamedTuple):
+    optimizer: Optimizer
+    clipping: Clipping
+
+
+class JobSpec(Section):
+    """The fields that every task has."""
+
+    # The networks that the task trains. Each may have a field of its name, with overrides.
+    networks: ClassVar[tuple[str, ...]]
+
+    version: Literal[1] = 1
+    """The version of the spec format."""
+    task: str
+    name: Label | None = None
+    """A label to find the job by. It need not be unique."""
+    data: Data
+    """What to train on."""
+    optimizer: Optimizer = Adam()
+    """The optimizer of every network that does not override it."""
+    clipping: Clipping = Percentile()
+    """Gradient clipping of every network that does not override it."""
+    batch_size: Annotated[int, Field(ge=1, le=65_536), NUMERIC] = 64
+    """Examples in one update, over all replicas."""
+    steps: StepCount = 2000
+    """How long to train; for `wgan`, in generator updates. Tunable."""
+    seed: Annotated[int, Field(ge=0, le=2**53), NUMERIC] = 0
+    """Fixes the first weights, the batch order and every random number."""
+    precision: Literal["float32", "bfloat16"] = "float32"
+    """The type that layers compute in. Weights, losses and norms stay float32."""
+    resources: Resources = Resources()
+    """Which workers may run the job."""
+    priority: Annotated[int, Field(ge=-1_000_000, le=1_000_000), NUMERIC] = 0
+    """Higher runs first, and preempts lower when no worker is free. Tunable."""
+    checkpoints: Checkpoints = Checkpoints()
+    """When the job saves its state, model and samples."""
+    eval: Evaluation = Evaluation()
+    """When the job compares its samples with the data."""
+    guard: Guard = Guard()
+    """What counts as trouble, and what is done about it."""
+    drill: Drill = Drill()
+    """A rehearsed incident."""
+    targets: Annotated[dict[str, Bounds], Field(max_length=50)] = Field(default={})
+    """Bounds on metrics or on `device_hours`. A job that misses one is not published."""
+    publish_as: Identifier | None = None
+    """Serves the result under `/models/{publish_as}` if the job succeeds and meets its targets."""
+    init_from: InitFrom | None = None
+    """Starts from another job's checkpoint instead of from random weights."""
+
+    def settings(self, network: str) -> NetworkSettings:
+        """The shared optimizer and clipping, with what `network` overrides."""
+        own: Overrides = getattr(self, network, Overrides())
+        return NetworkSettings(
+            overridden("optimizer", self.optimizer, own.optimizer)[0],
+            overridden("clipping", self.clipping, own.clipping)[0],
+        )
+
+    def metric_names(self) -> list[str]:
+        """Every metric that the job reports."""
+        each = ("loss", "grad_norm", "clipped", "clip_rate", "clip_threshold", "learning_rate")
+        per_network = [f"{network}/{name}" for network in self.networks for name in each]
+        return [*per_network, "skipped", "step_ms", *EVAL_METRICS]
+
+    def weight_shapes(self) -> Mapping[str, Any]:
+        """The fields that a fork must share with its parent for the weights to fit."""
+        raise NotImplementedError
+
+    @model_validator(mode="after")
+    def _resolve_overrides(self) -> Self:
+        """Writes out the defaults that an override brings in, so that they too are stored."""
+        resolved = {}
+        for network in set(self.networks) & type(self).model_fields.keys():
+            own = {}
+            for field, given in getattr(self, network):
+                try:
+                    own[field] = overridden(field, getattr(self, field), given)[1]
+                except ValidationError as error:
+                    raise NestedError(network, field, error) from None
+            resolved[network] = Overrides(**own)
+        self.__dict__.update(resolved)
+        return self
+
+    @model_validator(mode="after")
+    def _replicas_have_work(self) -> Self:
+        if (replicas := self.resources.replicas or 1) > self.batch_size:
+            raise conflict(
+                "resources.replicas",
+                f"{replicas} replicas cannot share a `batch_size` of {self.batch_size}. "
+                f"Use at most {self.batch_size} replicas, or a larger batch.",
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _targets_are_measured(self) -> Self:
+        known = [*self.metric_names(), "device_hours"]
+        for name in self.targets.keys() - set(known):
+            raise conflict(
+                "targets", f"{name!r:.60} is not measured by this job. {suggest(name, known)}"
+            )
+        return self
+
+
+class NestedError(ValueError):
+    """An override that is not valid once it is laid over the shared section."""
+
+    def __init__(self, network: str, field: str, error: ValidationError) -> None:
+        super().__init__(str(error))
+        self.network, self.field, self.error = network, field, error

@@ -1,0 +1,291 @@
+"""The Python client."""
+
+import builtins
+import os
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from pathlib import Path
+from typing import Any, Self, TypeVar
+from urllib.parse import quote
+
+import httpx2
+from pydantic_core import PydanticSerializationError, to_json
+
+from ._checksums import describe_file
+from ._http import DEFAULT_URL, checked, connect, is_passing, reaching
+from ._protocol import STATE_FILE
+from ._spec import revise
+from ._spec.documents import read_document
+from .errors import ApiError, GradrailError, SpecError, UnreachableError
+from .events import PAYLOADS, Event
+from .resources import (
+    Alert,
+    Checkpoint,
+    FileInfo,
+    Job,
+    JobState,
+    LogLine,
+    MetricsPage,
+    Page,
+    Step,
+    Worker,
+)
+
+SpecSource = Mapping[str, Any] | str | os.PathLike[str]
+JobRef = Job | str
+_Item = TypeVar("_Item")
+_Page = TypeVar("_Page", bound=Page[Any])
+_PAGE_SIZE = 10_000
+_POLL_SECONDS = 0.25
+
+
+class Client:
+    """Talks to one server. A job is named by its id or by a `Job`.
+
+    `url` and `token` default to `GRADRAIL_URL` and `GRADRAIL_TOKEN`. Every method raises
+    `ApiError` if the server refuses and `UnreachableError` if it does not answer.
+    """
+
+    def __init__(
+        self, url: str | None = None, token: str | None = None, *, timeout: float = 60.0
+    ) -> None:
+        self.url = url or os.environ.get("GRADRAIL_URL") or DEFAULT_URL
+        self._http = connect(self.url, token or os.environ.get("GRADRAIL_TOKEN"), timeout)
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def submit(self, spec: SpecSource, *, idempotency_key: str | None = None) -> Job:
+        """Queues a spec, given as a mapping or as the path of a JSON or YAML file."""
+        headers = {"Idempotency-Key": idempotency_key or uuid.uuid4().hex}
+        try:
+            return self._job("POST", "/jobs", body=_document(spec), headers=headers)
+        except UnreachableError:  # perhaps only the answer was lost, and the key makes this safe
+            return self._job("POST", "/jobs", body=_document(spec), headers=headers)
+
+    def validate(self, spec: SpecSource) -> dict[str, Any]:
+        """The spec with every default filled in. Nothing is queued."""
+        resolved: dict[str, Any] = self._send("POST", "/jobs", _document(spec), dry_run=True).json()
+        return resolved
+
+    def list(
+        self, *, state: JobState | None = None, name: str | None = None, limit: int | None = None
+    ) -> builtins.list[Job]:
+        """Jobs, newest first."""
+        pages = self._items(
+            Page[Job], "/jobs", state=state, name=name, limit=min(limit or 100, 1000)
+        )
+        return [*islice(pages, limit)]
+
+    def show(self, job: JobRef) -> Job:
+        return self._job("GET", _path(job))
+
+    def delete(self, job: JobRef) -> None:
+        """Removes a finished job with its metrics, log and files."""
+        self._send("DELETE", _path(job))
+
+    def cancel(self, job: JobRef, *, to_step: int | None = None) -> Job:
+        """Stops the job. Its result is its newest healthy checkpoint, or that of `to_step`."""
+        return self._job("POST", f"{_path(job)}/cancel", body={"to_step": to_step})
+
+    def pause(self, job: JobRef) -> Job:
+        """Asks the job to save its current step and free its worker."""
+        return self._job("POST", f"{_path(job)}/pause")
+
+    def resume(self, job: JobRef) -> Job:
+        return self._job("POST", f"{_path(job)}/resume")
+
+    def rollback(self, job: JobRef, *, to_step: int | None = None) -> Job:
+        """Trains on from the newest healthy checkpoint, or from that of `to_step`."""
+        return self._job("POST", f"{_path(job)}/rollback", body={"to_step": to_step})
+
+    def tune(self, job: JobRef, patch: Mapping[str, Any]) -> Job:
+        """Changes a job under way, as in `tune(job, {"clipping": {"threshold": 5}})`."""
+        return self._job("PATCH", f"{_path(job)}/spec", body=patch)
+
+    def fork(
+        self, job: JobRef, changes: Mapping[str, Any] | None = None, *, step: int | None = None
+    ) -> Job:
+        """Submits the job's spec, with `changes` and no drill, from one of its checkpoints."""
+        parent = self.show(job)
+        spec = {**parent.spec, "drill": {}, "init_from": {"job": parent.id, "step": step}}
+        return self.submit(revise(spec, changes or {}))
+
+    def withdraw(self, job: JobRef) -> Job:
+        """Unpublishes a succeeded job, so that `model` falls back to the one before."""
+        return self._job("POST", f"{_path(job)}/withdraw")
+
+    def model(self, name: str) -> Job:
+        """The job that is published under this name."""
+        return self._job("GET", f"/models/{_segment(name)}")
+
+    def workers(self) -> builtins.list[Worker]:
+        return [*self._items(Page[Worker], "/workers")]
+
+    def alerts(self, job: JobRef) -> builtins.list[Alert]:
+        return [*self._items(Page[Alert], f"{_path(job)}/alerts", limit=_PAGE_SIZE)]
+
+    def checkpoints(self, job: JobRef) -> builtins.list[Checkpoint]:
+        return [*self._items(Page[Checkpoint], f"{_path(job)}/checkpoints")]
+
+    def logs(self, job: JobRef, *, follow: bool = False) -> Iterator[LogLine]:
+        """What the job's trainers printed; with `follow`, until the job has finished."""
+        path, after = f"{_path(job)}/logs", None
+        while True:
+            last_look = not follow or self.show(job).finished
+            page = Page[LogLine].model_validate_json(self._send("GET", path, after=after).content)
+            yield from page.items
+            after = page.next
+            if not page.items:
+                if last_look:
+                    return
+                time.sleep(_POLL_SECONDS)
+
+    def metrics(self, job: JobRef, *, superseded: bool = False) -> builtins.list[Step]:
+        """Every step so far. With `superseded`, also those that the job went back on."""
+        steps: builtins.list[Step] = []
+        query = {"limit": _PAGE_SIZE, "superseded": superseded}
+        for page in self._pages(MetricsPage, f"{_path(job)}/metrics", **query):
+            if page.rewind_to is not None:
+                del steps[page.rewind_to :]
+            steps += page.items
+        return steps
+
+    def watch(
+        self, job: JobRef, *, after: str | None = None, reconnect_seconds: float = 300.0
+    ) -> Iterator[Event]:
+        """Each of the job's events once, until it has finished.
+
+        A broken stream is resumed, unless the server stays away for `reconnect_seconds`.
+        """
+        deadline = 0.0  # a server that is not there to begin with is an error at once
+        while True:
+            try:
+                path, query = f"{_path(job)}/events", {"after": after} if after else {}
+                with reaching(self._http), self._http.sse(path, params=query) as stream:
+                    if checked(stream.response).status_code == 204:
+                        return
+                    try:
+                        for sent in stream:
+                            after = sent.id
+                            if payload := PAYLOADS.get(sent.event):
+                                yield Event(
+                                    sent.id, sent.event, payload.model_validate_json(sent.data)
+                                )
+                    finally:
+                        deadline = time.monotonic() + reconnect_seconds
+            except (ApiError, UnreachableError) as error:
+                if not is_passing(error) or time.monotonic() >= deadline:
+                    raise
+                time.sleep(_POLL_SECONDS)
+
+    def wait(self, job: JobRef, *, timeout: float | None = None) -> Job:
+        """The job once it has ended, however it ended. Raises `TimeoutError` after `timeout`."""
+        began, current = time.monotonic(), self.show(job)
+        while not current.finished:
+            if timeout is not None and time.monotonic() - began > timeout:
+                raise TimeoutError(
+                    f"Job {current.id} is still {current.state} after {timeout:g} s."
+                )
+            time.sleep(_POLL_SECONDS)
+            try:
+                current = self.show(job)
+            except (ApiError, UnreachableError) as error:
+                if not is_passing(error):  # the job outlives a restart of the server, so wait on
+                    raise
+        return current
+
+    def download(
+        self, job: JobRef, out: str | os.PathLike[str], *, step: int | None = None
+    ) -> builtins.list[Path]:
+        """Saves the files of the result, or of the checkpoint at `step`, in the folder `out`."""
+        current, saved = self.show(job), {c.step: c for c in self.checkpoints(job)}
+        wanted = current.result.step if step is None and current.result else step
+        if wanted not in saved:
+            lacks = "result" if step is None else f"checkpoint at step {step}"
+            others = f"Name a step among: {', '.join(map(str, saved))}." if saved else ""
+            raise GradrailError(f"Job {current.id} is {current.state} and has no {lacks}. {others}")
+        Path(out).mkdir(parents=True, exist_ok=True)
+        files = {name: info for name, info in saved[wanted].files.items() if name != STATE_FILE}
+        for name, info in files.items():
+            address = f"{_path(job)}/files/{_segment(name)}?step={wanted}"
+            self._save(address, Path(out, Path(name).name), info)
+        return [Path(out, Path(name).name) for name in files]
+
+    def _save(self, address: str, path: Path, expected: FileInfo) -> None:
+        partial = path.with_name(f"{path.name}.partial")
+        try:
+            with (
+                reaching(self._http),
+                self._http.stream("GET", address) as response,
+                partial.open("wb") as file,
+            ):
+                file.writelines(checked(response).iter_bytes())
+            if describe_file(partial) != expected:
+                raise GradrailError(f"{path.name} was damaged on its way here. Download it again.")
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def _job(self, method: str, path: str, **request: Any) -> Job:
+        return Job.model_validate_json(self._send(method, path, **request).content)
+
+    def _items(self, kind: type[Page[_Item]], path: str, **query: Any) -> Iterator[_Item]:
+        return (item for page in self._pages(kind, path, **query) for item in page.items)
+
+    def _pages(self, kind: type[_Page], path: str, **query: Any) -> Iterator[_Page]:
+        while True:
+            page = kind.model_validate_json(self._send("GET", path, **query).content)
+            yield page
+            if page.next is None or len(page.items) < query["limit"]:
+                return
+            query["after"] = page.next
+
+    def _send(
+        self,
+        method: str,
+        path: str,
+        body: Mapping[str, Any] | None = None,
+        headers: Mapping[str, str] | None = None,
+        **query: Any,
+    ) -> httpx2.Response:
+        try:
+            # NaN is sent as it is, so that the server can name the field that holds it.
+            content = None if body is None else to_json(dict(body), fallback=_plain)
+        except PydanticSerializationError as error:
+            raise SpecError.at("", f"The spec holds a value that is not JSON: {error}") from None
+        with reaching(self._http):
+            response = self._http.request(
+                method,
+                path,
+                content=content,
+                headers={"Content-Type": "application/json", **(headers or {})},
+                params={name: value for name, value in query.items() if value is not None},
+            )
+        return checked(response)
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's numbers and arrays, as Python's."""
+    return value.tolist()
+
+
+def _document(spec: SpecSource) -> Mapping[str, Any]:
+    return spec if isinstance(spec, Mapping) else read_document(Path(spec))
+
+
+def _segment(text: str) -> str:
+    """Text as one segment of a path, whatever it holds."""
+    return quote(text or " ", safe="", errors="replace").replace(".", "%2E")
+
+
+def _path(job: JobRef) -> str:
+    return f"/jobs/{_segment(job.id if isinstance(job, Job) else job)}"

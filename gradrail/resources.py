@@ -1,0 +1,165 @@
+"""What the API returns. Fields that a newer server adds are ignored."""
+
+from datetime import datetime
+from typing import Annotated, Any, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
+
+from .errors import FieldProblem
+
+JobState = Literal["queued", "running", "paused", "cancelling", "succeeded", "failed", "cancelled"]
+FINISHED: frozenset[JobState] = frozenset({"succeeded", "failed", "cancelled"})
+
+Number = Annotated[
+    float,
+    WithJsonSchema({"anyOf": [{"type": "number"}, {"enum": ["NaN", "Infinity", "-Infinity"]}]}),
+]
+# One step's metrics by name, with its number under "step".
+Step = dict[str, bool | int | Number]
+Item = TypeVar("Item")
+
+
+class Resource(BaseModel):
+    """Non-finite numbers travel as the strings "NaN", "Infinity" and "-Infinity"."""
+
+    model_config = ConfigDict(ser_json_inf_nan="strings", use_attribute_docstrings=True)
+
+
+class Result(Resource):
+    """The checkpoint that a finished job hands out."""
+
+    step: int
+    """The step at which it was taken."""
+    files: list[str]
+    """The names under `/jobs/{id}/files/`."""
+
+
+class Target(Resource):
+    """One of a job's targets, and how it came out."""
+
+    metric: str
+    min: float | None = None
+    max: float | None = None
+    value: Number | None = None
+    """What was measured; null if the job ended before it could be."""
+    met: bool
+
+
+class Job(Resource):
+    """A training job."""
+
+    id: str
+    name: str | None
+    state: JobState
+    reason: str | None
+    """Why the job waits or ended, in words."""
+    reason_code: str | None
+    """The same, for programs."""
+    spec: dict[str, Any]
+    """The spec with every default filled in and every tuning applied."""
+    submitted_spec: dict[str, Any]
+    """The spec as it was posted."""
+    step: int
+    """The last step on the current line of history."""
+    attempt: int
+    """How many times a worker has taken the job."""
+    worker: str | None
+    """The id of the worker that holds it."""
+    latest: Step
+    """The metrics of `step`, with those of the latest evaluation."""
+    result: Result | None
+    rollbacks: int
+    """Automatic rollbacks so far."""
+    device_hours: float
+    """Replicas times hours on a worker, over all attempts."""
+    targets: list[Target]
+    """Each target as met or missed, once the job has finished."""
+    published: bool
+    """Whether `/models/{publish_as}` may serve this job."""
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    updated_at: datetime
+
+    @property
+    def finished(self) -> bool:
+        return self.state in FINISHED
+
+
+class Alert(Resource):
+    """Something that a person should know about a job."""
+
+    kind: str
+    """Such as `nan`, `spike`, `clip_rate`, `diverged`, `rollback`, `stalled` or `worker_lost`."""
+    severity: str
+    """`info`, `warning` or `critical`."""
+    step: int
+    message: str
+    """What was seen, what was done and what to try."""
+
+
+class FileInfo(Resource):
+    """A stored file."""
+
+    size: int = Field(ge=0)
+    sha256: str
+
+
+class Checkpoint(Resource):
+    """A job's whole state at one step, with the model and samples of that step."""
+
+    id: str
+    step: int
+    healthy: bool
+    """Whether training was sound at this step. Only a healthy checkpoint is gone back to."""
+    files: dict[str, FileInfo]
+    created_at: datetime
+
+
+class LogLine(Resource):
+    """A line that a job's trainer process printed."""
+
+    attempt: int
+    text: str
+
+
+class Worker(Resource):
+    """A worker that the server has heard from lately."""
+
+    id: str
+    name: str
+    accelerator: str
+    replicas: int
+    """The most replicas that a job may ask of it."""
+    job: str | None
+    """The id of the job that it holds; null when it is idle."""
+    last_seen_at: datetime
+
+
+class Page(Resource, Generic[Item]):
+    """Part of a list."""
+
+    items: list[Item]
+    next: str | None
+    """Pass as `after` for what follows. Null at the end of a list that cannot grow there."""
+
+
+class MetricsPage(Page[Step]):
+    """A run of steps."""
+
+    state: JobState
+    """The job's state when the page was read."""
+    rewind_to: int | None = None
+    """If set, drop the steps after this one that you already have, then add `items`."""
+
+
+class Problem(Resource):
+    """An error, as an RFC 9457 problem document."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+    """What is wrong and what to do about it."""
+    errors: list[FieldProblem] = Field(default=[])
+    """The same, field by field, for a 422."""
