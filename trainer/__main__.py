@@ -1,0 +1,66 @@
+"""The trainer process, which a worker starts before it has a job for it.
+
+Standard input carries an `Assignment` and then `Commands`, a JSON line each. Messages go to the
+file descriptor given as the first argument. Whatever is printed is the job's log.
+"""
+
+import os
+import queue
+import shutil
+import signal
+import sys
+import threading
+import traceback
+from pathlib import Path
+
+from gradrail._protocol import Assignment, Commands, Ended
+
+_MAX_ERROR_CHARACTERS = 2000
+
+
+def main(descriptor: int, folder: Path) -> None:
+    lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(lines, folder), daemon=True).start()
+
+    terminated = threading.Event()
+
+    def commands() -> Commands:
+        wanted = Commands(stop="save" if terminated.is_set() else None)
+        while not lines.empty():
+            newer = Commands.model_validate_json(lines.get())
+            wanted = Commands(
+                tunings=wanted.tunings + newer.tunings, stop=wanted.stop or newer.stop
+            )
+        return wanted
+
+    with os.fdopen(descriptor, "w", buffering=1, encoding="utf-8") as pipe:
+        try:
+            from .loop import train  # the slow import, done while there is no job to wait for it
+
+            assignment = Assignment.model_validate_json(lines.get())
+            # A service manager signals this process along with the worker, and wants a drain.
+            signal.signal(signal.SIGTERM, lambda *_: terminated.set())
+            print(
+                f"Attempt {assignment.attempt}: {assignment.replicas} x {assignment.accelerator}, "
+                f"from step {assignment.start.step if assignment.start else 0}."
+            )
+            for message in train(assignment, folder, commands):
+                print(message.model_dump_json(), file=pipe)
+        except Exception as error:
+            traceback.print_exc()
+            cause = f"{type(error).__name__}: {str(error).strip()}"[:_MAX_ERROR_CHARACTERS]
+            cause = cause.encode(errors="replace").decode()
+            print(Ended(outcome="error", message=cause).model_dump_json(), file=pipe)
+    threading.Event().wait()  # the worker still needs the folder, and will end this process
+
+
+def _listen(lines: "queue.SimpleQueue[bytes]", folder: Path) -> None:
+    """Standard input closes when the worker dies, however it dies. Then nothing may be left."""
+    for line in sys.stdin.buffer:
+        lines.put(line)
+    shutil.rmtree(folder, ignore_errors=True)
+    os.killpg(os.getpid(), signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), Path(sys.argv[2]))

@@ -1,0 +1,147 @@
+"""Watches each step's metrics, raises alerts, and says when a run has diverged.
+
+It sees one step at a time and keeps all its memory in `GuardState`, so neither the length of a
+block nor a restart from a checkpoint changes what it says.
+"""
+
+import math
+from collections.abc import Sequence
+
+from pydantic import BaseModel
+
+from gradrail.resources import Alert
+
+from .metrics import Observed
+
+# A level is an average over about this many steps.
+_MEMORY_STEPS = 50
+# Early on, norms and losses move a long way for good reasons, so no spike is called.
+_SETTLING_STEPS = 50
+_SPIKE_DEVIATIONS = 20
+# A nearly constant metric has no deviation to speak of; this share of its level stands in.
+_MIN_DEVIATION = 0.1
+# After this many spikes in a row the level itself has moved, and is learnt anew.
+_SHIFT_STEPS = 20
+_SPIKE_ALERT_GAP_STEPS = 50
+_EXPLOSION_FACTOR = 100
+# A network that starts with almost no gradient can gain a hundredfold in a few steps, in health.
+_MIN_NORM_LEVEL = 1.0
+_CLIP_RATE_HIGH, _CLIP_RATE_CLEAR, _CLIP_RATE_STEPS = 0.9, 0.5, 200
+
+
+class Level(BaseModel):
+    """Where a metric has been lately. By absolute deviation, as a WGAN's losses cross zero."""
+
+    count: int = 0
+    mean: float = 0.0
+    deviation: float = 0.0
+    spikes_in_a_row: int = 0
+
+    def is_spike(self, value: float, floor: float) -> bool:
+        usual = max(self.deviation, _MIN_DEVIATION * max(abs(self.mean), floor))
+        return self.count >= _SETTLING_STEPS and abs(value - self.mean) > _SPIKE_DEVIATIONS * usual
+
+    def learn(self, value: float) -> None:
+        self.count += 1
+        self.spikes_in_a_row = 0
+        weight = 1 / min(self.count, _MEMORY_STEPS)
+        if self.count > 1:
+            self.deviation += (abs(value - self.mean) - self.deviation) * weight
+        self.mean += (value - self.mean) * weight
+
+
+class GuardState(BaseModel):
+    levels: dict[str, Level] = {}
+    streak: int = 0
+    """Steps in a row that were skipped or exploded."""
+    skipping: bool = False
+    last_spike: int | None = None
+    clipping_for: dict[str, int] = {}
+    """Steps of near-constant clipping for each network, since its clip rate was last low."""
+
+
+class Guard:
+    def __init__(self, networks: Sequence[str], patience: int, state: GuardState) -> None:
+        self._networks, self._patience, self.state = networks, patience, state
+        self._cause = ""
+
+    @property
+    def divergence(self) -> str | None:
+        """What was seen, once `patience` steps in a row have gone wrong."""
+        if self.state.streak < self._patience:
+            return None
+        steps = f"{self.state.streak} steps in a row" if self.state.streak > 1 else "A step"
+        return f"{steps} went wrong; {self._cause}."
+
+    def trouble(self, seen: Observed) -> str | None:
+        """Why this step would count towards divergence, if it would."""
+        if seen.fault:
+            return f"the {seen.fault.network}'s {seen.fault.quantity} was not finite"
+        for network in self._networks:
+            name = f"{network}/grad_norm"
+            level, norm = self.state.levels.get(name), seen.values[name]
+            if level and norm > _EXPLOSION_FACTOR * max(level.mean, _MIN_NORM_LEVEL):
+                return f"`{name}` was {norm:.3g}, against a usual {level.mean:.3g}"
+        return None
+
+    def judge(self, seen: Observed) -> list[Alert]:
+        trouble = self.trouble(seen)
+        self.state.streak = self.state.streak + 1 if trouble else 0
+        self._cause = f"at step {seen.step}, {trouble}"
+        alerts = [self._skipped(seen), self._spike(seen, troubled=trouble is not None)]
+        alerts += [self._clip_rate(seen, network) for network in self._networks]
+        return [alert for alert in alerts if alert]
+
+    def _skipped(self, seen: Observed) -> Alert | None:
+        already, self.state.skipping = self.state.skipping, seen.fault is not None
+        if already or not seen.fault:
+            return None
+        message = (
+            f"At step {seen.step} the {seen.fault.network}'s {seen.fault.quantity} was not finite. "
+            "That update was skipped on every replica, so it changed no weight. "
+            "If this recurs, lower the learning rate or the clip threshold."
+        )
+        return Alert(kind="nan", severity="critical", step=seen.step, message=message)
+
+    def _spike(self, seen: Observed, *, troubled: bool) -> Alert | None:
+        if seen.fault:
+            return None
+        spikes = []
+        for name in (f"{n}/{metric}" for n in self._networks for metric in ("grad_norm", "loss")):
+            level, value = self.state.levels.setdefault(name, Level()), seen.values[name]
+            if level.is_spike(value, floor=1.0 if name.endswith("loss") else 0.0):
+                spikes.append(f"`{name}` was {value:.3g}, against a usual {level.mean:.3g}")
+                level.spikes_in_a_row += 1
+                if level.spikes_in_a_row >= _SHIFT_STEPS and not troubled:
+                    self.state.levels[name] = Level(count=1, mean=value)
+            elif not troubled and math.isfinite(value):
+                level.learn(value)
+        if not spikes:
+            return None
+        previous, self.state.last_spike = self.state.last_spike, seen.step
+        if previous is not None and seen.step - previous < _SPIKE_ALERT_GAP_STEPS:
+            return None
+        clipped = any(seen.values[f"{network}/clipped"] for network in self._networks)
+        message = (
+            f"At step {seen.step} {spikes[0]}. "
+            f"The update was applied {'after' if clipped else 'without'} clipping. "
+            "If spikes recur, lower `clipping.threshold` or the learning rate."
+        )
+        return Alert(kind="spike", severity="warning", step=seen.step, message=message)
+
+    def _clip_rate(self, seen: Observed, network: str) -> Alert | None:
+        rate = seen.values[f"{network}/clip_rate"]
+        if rate < _CLIP_RATE_CLEAR:
+            self.state.clipping_for.pop(network, None)
+        if rate < _CLIP_RATE_HIGH:
+            return None
+        self.state.clipping_for[network] = self.state.clipping_for.get(network, 0) + 1
+        if self.state.clipping_for[network] != _CLIP_RATE_STEPS:
+            return None
+        message = (
+            f"Clipping has changed {rate:.0%} of the {network}'s updates for {_CLIP_RATE_STEPS} "
+            f"steps (threshold {seen.values[f'{network}/clip_threshold']:.3g}, gradient norm "
+            f"{seen.values[f'{network}/grad_norm']:.3g}), so the threshold is acting as a learning "
+            "rate. Training goes on. Raise `clipping.threshold`, unless this is what you want."
+        )
+        return Alert(kind="clip_rate", severity="warning", step=seen.step, message=message)

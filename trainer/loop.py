@@ -1,0 +1,176 @@
+"""The training loop, the same for every task."""
+
+import time
+from collections.abc import Callable, Iterator
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+
+from gradrail._checksums import describe_file
+from gradrail._protocol import (
+    MAX_BLOCK_STEPS,
+    STATE_FILE,
+    Assignment,
+    Block,
+    Commands,
+    Ended,
+    Message,
+    Raised,
+    Saved,
+)
+
+from .checkpoints import Record, inherit_state, read_state, write_state
+from .data.dataset import Batches
+from .devices import make_strategy
+from .guard import Guard
+from .metrics import Observed, Summariser
+from .plan import Plan
+from .step.engine import Engine, Feed
+from .tasks import make_task
+
+# Long enough that a call's overhead is small, short enough that alerts and commands are prompt.
+BLOCK_SECONDS = 0.2
+_MAX_BLOCK_BYTES = 64 * 2**20
+
+
+def train(
+    assignment: Assignment,
+    folder: Path,
+    commands: Callable[[], Commands] = Commands,
+    block_seconds: float = BLOCK_SECONDS,
+) -> Iterator[Message]:
+    """Trains one attempt forward, yielding what happens. The last message is an `Ended`.
+
+    The state to start from, if any, is read from `folder/state.npz`. Each checkpoint is written
+    to `folder/STEP/`.
+    """
+    plan = Plan(assignment)
+    yield from plan.tune(assignment.tunings, (assignment.start.step if assignment.start else 0) + 1)
+    run = _Run(assignment, plan, folder)
+    if run.saved_step is None:
+        yield run.save(healthy=True)
+    length = 1
+    while True:
+        wanted = commands()
+        yield from plan.tune(wanted.tunings, run.step + 1)
+        if run.step >= plan.spec_at(run.step + 1).steps:
+            yield run.finish()
+            return
+        if run.step % plan.initial.checkpoints.every == 0 or wanted.stop:
+            saved = run.save(run.is_healthy()) if run.saved_step != run.step else None
+            if wanted.stop:
+                yield Ended(outcome="stopped", checkpoint=saved)
+                return
+            if saved:
+                yield saved
+
+        steps = range(run.step + 1, min(run.step + length, plan.next_boundary(run.step)) + 1)
+        observed = run.advance(steps)
+        alerts = []
+        for count, seen in enumerate(observed, start=1):
+            alerts += run.guard.judge(seen)
+            if run.guard.divergence:
+                del observed[count:]  # so that the length of the block changes nothing
+        yield from _blocks(observed)
+        yield from (Raised(alert=alert) for alert in alerts)
+        if run.guard.divergence:
+            yield Ended(outcome="diverged", message=run.guard.divergence)
+            return
+        fitting = int(block_seconds * 1000 / observed[0].values["step_ms"])
+        length = max(min(fitting, MAX_BLOCK_STEPS, run.most_steps_in_memory), 1)
+
+
+class _Run:
+    """The parts of an attempt, and the step that they have reached."""
+
+    def __init__(self, assignment: Assignment, plan: Plan, folder: Path) -> None:
+        self._plan, self._folder, spec = plan, folder, plan.initial
+        strategy = make_strategy(assignment.accelerator, assignment.replicas)
+        self._task = make_task(spec)
+        self._engine = Engine(self._task, spec, strategy)
+        self._batches = Batches(
+            self._task.data, spec.batch_size, self._task.batches_per_step, plan.seed
+        )
+        self.most_steps_in_memory = _MAX_BLOCK_BYTES // self._batches.bytes_per_step
+        self._optimizers = {name: spec.settings(name).optimizer.name for name in spec.networks}
+
+        record, state = Record(), self._engine.read()
+        self.saved_step: int | None = None
+        if assignment.start and assignment.start.inherited:
+            state = inherit_state(folder / STATE_FILE, state, self._optimizers)
+        elif assignment.start:
+            state, record = read_state(folder / STATE_FILE, state)
+            self.saved_step = record.step
+        self._engine.write(state)
+        self.step = record.step
+        self.guard = Guard(spec.networks, spec.guard.patience, record.guard)
+        self._summariser = Summariser(record.recently_clipped)
+        self._engine.compile(self._feed(range(1, 2), self._plan.controls(range(1, 2))))
+
+    def advance(self, steps: range) -> list[Observed]:
+        began = time.perf_counter()
+        controls = self._plan.controls(steps)
+        measures = self._engine.run(self._feed(steps, controls))
+        observed = self._summariser.observe(steps, measures, controls)
+        step_ms = (time.perf_counter() - began) * 1000 / len(steps)
+        for seen in observed:
+            seen.values["step_ms"] = step_ms
+        self.step = steps[-1]
+        spec = self._plan.spec_at(self.step)
+        if self.step % spec.eval.every == 0 or self.step == spec.steps:
+            weights = self._engine.exported_weights()
+            observed[-1].values.update(self._task.evaluate(weights, spec.eval.samples))
+        return observed
+
+    def is_healthy(self) -> bool:
+        return self.guard.state.streak == 0 and self._latent_trouble() is None
+
+    def finish(self) -> Ended:
+        if trouble := self._latent_trouble():
+            message = f"The last step left weights that cannot be trained: {trouble}."
+            return Ended(outcome="diverged", message=message)
+        return Ended(outcome="finished", checkpoint=self.save(healthy=True))
+
+    def save(self, healthy: bool) -> Saved:
+        folder = self._folder / str(self.step)
+        folder.mkdir(parents=True, exist_ok=True)
+        record = Record(
+            step=self.step,
+            optimizers=self._optimizers,
+            guard=self.guard.state,
+            recently_clipped=self._summariser.state(),
+        )
+        write_state(folder / STATE_FILE, self._engine.read(), record)
+        self._task.export(self._engine.exported_weights(), folder)
+        self.saved_step = self.step
+        files = {path.name: describe_file(path) for path in sorted(folder.iterdir())}
+        return Saved(step=self.step, healthy=healthy, files=files)
+
+    def _latent_trouble(self) -> str | None:
+        """Tries one more step and undoes it.
+
+        A step's last update can wreck the weights and leave them finite. Nothing in that step's
+        own metrics shows it, so without this its checkpoint would pass for healthy.
+        """
+        steps = range(self.step, self.step + 1)
+        controls = self._plan.controls(steps, drill=False)
+        measures = self._engine.rehearse(self._feed(range(self.step + 1, self.step + 2), controls))
+        return self.guard.trouble(Summariser().observe(steps, measures, controls)[0])
+
+    def _feed(self, steps: range, controls: dict[str, list[float]]) -> Feed:
+        own = self._task.controls(self._plan.spec_at(steps.start))
+        columns = controls | {name: [value] * len(steps) for name, value in own.items()}
+        return Feed(
+            self._batches.for_steps(steps),
+            self._plan.keys(steps),
+            {name: np.array(column, np.float32) for name, column in columns.items()},
+        )
+
+
+def _blocks(observed: list[Observed]) -> Iterator[Block]:
+    """An evaluated step has more metrics than the rest, so it is a block of its own."""
+    for names, group in groupby(observed, key=lambda seen: list(seen.values)):
+        rows = list(group)
+        columns = {name: [seen.values[name] for seen in rows] for name in names}
+        yield Block(first_step=rows[0].step, columns=columns)

@@ -1,0 +1,5 @@
+"""The built-in networks: for each architecture, a module with `generator` and `critic`."""
+
+from . import dcgan, mlp
+
+ARCHITECTURES = {"mlp": mlp, "dcgan": dcgan}

@@ -1,0 +1,118 @@
+"""Holds the training state on the replicas, and runs blocks of steps in one `tf.function` call."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from gradrail._spec import Spec
+
+from ..tasks.base import Controls, Task, Weights
+from .step import Shard, State, Step
+
+Array = NDArray[Any]
+# For each network and measure, an array of [steps, that network's updates in a step].
+Measures = dict[str, dict[str, Array]]
+
+
+class Feed(NamedTuple):
+    """The inputs of a block. Every array has a row for each step."""
+
+    batches: Array
+    keys: Array
+    controls: Mapping[str, Array]
+
+
+class Engine:
+    def __init__(self, task: Task, spec: Spec, strategy: tf.distribute.Strategy) -> None:
+        self._task, self._strategy = task, strategy
+        self._step = Step(task, spec, strategy.num_replicas_in_sync)
+        state = self._step.initial_state()
+        with strategy.scope():
+            self._variables: State = tf.nest.map_structure(_replica_local_variable, state)
+        self._block: Any = None
+
+    def read(self, replica: int = 0) -> State:
+        """The state as it is now. Later steps do not change what is returned."""
+        state: State = tf.nest.map_structure(
+            lambda v: tf.identity(self._strategy.experimental_local_results(v)[replica]),
+            self._variables,
+        )
+        return state
+
+    def write(self, state: State) -> None:
+        tf.nest.map_structure(
+            lambda variable, value: variable.assign(value), self._variables, state
+        )
+
+    def exported_weights(self) -> Weights:
+        """Each network's running average or, if it has none, its weights."""
+        return self._step.split(
+            {
+                network: part.average if network in self._task.average_decay else part.weights
+                for network, part in self.read().items()
+            }
+        )
+
+    def compile(self, feed: Feed) -> None:
+        """Traces and compiles, by training on `feed` and undoing it, so step times are true."""
+        batches, key, controls = tf.nest.map_structure(lambda array: tf.constant(array[0]), feed)
+        self._step.trace(self.read(), self._step.shard(batches, 0), key, controls)
+        signature = tf.nest.map_structure(
+            lambda array: tf.TensorSpec([None, *array.shape[1:]], array.dtype), feed
+        )
+        # A concrete function cannot retrace: it refuses arguments of any other signature.
+        self._block = tf.function(self._run_block, autograph=False).get_concrete_function(signature)
+        self.rehearse(feed)
+
+    def rehearse(self, feed: Feed) -> Measures:
+        """What `run` would return, leaving the state as it is."""
+        before = self.read()
+        measures = self.run(feed)
+        self.write(before)
+        return measures
+
+    def run(self, feed: Feed) -> Measures:
+        tables = self._block(tf.nest.map_structure(tf.constant, feed))
+        return {
+            network: dict(zip(names, tables[network].numpy().transpose(2, 0, 1), strict=True))
+            for network, names in self._step.measured.items()
+        }
+
+    def _run_block(self, feed: Feed) -> dict[str, tf.Tensor]:
+        def advance(
+            index: tf.Tensor, tables: dict[str, tf.TensorArray]
+        ) -> tuple[tf.Tensor, dict[str, tf.TensorArray]]:
+            batches, key, controls = tf.nest.map_structure(lambda rows: rows[index], feed)
+            shards = self._strategy.experimental_distribute_values_from_function(
+                lambda context: self._step.shard(batches, context.replica_id_in_sync_group)
+            )
+            rows = self._strategy.run(self._replica_step, args=(shards, key, controls))
+            first = self._strategy.experimental_local_results(rows)[0]  # all replicas agree
+            return index + 1, {name: tables[name].write(index, first[name]) for name in tables}
+
+        steps = tf.shape(feed.keys)[0]
+        empty = {name: tf.TensorArray(tf.float32, size=steps) for name in self._variables}
+        _, tables = tf.while_loop(
+            lambda i, _: i < steps, advance, (0, empty), parallel_iterations=1
+        )
+        return {name: table.stack() for name, table in tables.items()}
+
+    def _replica_step(
+        self, shard: Shard, key: tf.Tensor, controls: Controls
+    ) -> dict[str, tf.Tensor]:
+        state = tf.nest.map_structure(tf.identity, self._variables)
+        state, rows = self._step(state, shard, key, controls)
+        self.write(state)
+        return rows
+
+
+def _replica_local_variable(value: tf.Tensor) -> tf.Variable:
+    # Each replica assigns its own copy. They stay equal because all compute from the same sum.
+    return tf.Variable(
+        value,
+        trainable=False,
+        synchronization=tf.VariableSynchronization.ON_READ,
+        aggregation=tf.VariableAggregation.ONLY_FIRST_REPLICA,
+    )

@@ -1,0 +1,41 @@
+"""A network's weights as one flat vector.
+
+The optimizer, the finiteness check and the all-reduce are then each one operation rather than
+one for every tensor, which makes a step quicker both to compile and to run.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import keras
+import tensorflow as tf
+
+
+@dataclass(frozen=True)
+class Layout:
+    shapes: Sequence[Sequence[int]]
+    unit_axes: Sequence[Sequence[int]]
+    """For each tensor, the axes that span one output unit. A bias is one unit as a whole."""
+
+    @classmethod
+    def of(cls, model: keras.Model) -> "Layout":
+        # A transposed convolution's kernel has its outputs on the last axis but one.
+        transposed = {
+            id(layer.kernel)
+            for layer in model.layers
+            if isinstance(layer, keras.layers.Conv2DTranspose)
+        }
+        weights = model.trainable_variables
+        return cls(
+            [tuple(weight.shape) for weight in weights],
+            [[0, 1, 3] if id(w) in transposed else range(max(w.ndim - 1, 1)) for w in weights],
+        )
+
+    def split(self, flat: tf.Tensor) -> list[tf.Tensor]:
+        parts = tf.split(flat, [math.prod(shape) for shape in self.shapes])
+        return [tf.reshape(part, shape) for part, shape in zip(parts, self.shapes, strict=True)]
+
+
+def join(tensors: Sequence[tf.Tensor]) -> tf.Tensor:
+    return tf.concat([tf.reshape(tensor, [-1]) for tensor in tensors], axis=0)

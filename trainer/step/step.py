@@ -1,0 +1,142 @@
+"""One training step on one replica, as a pure function of the state."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from gradrail._spec import Spec
+
+from ..tasks.base import Controls, Task, Weights
+from .layout import join
+from .randomness import Draws
+from .update import NetworkState, apply_update, initial_state, local_share
+
+State = dict[str, NetworkState]
+# A fused step holds a copy of each update, and compiling takes longer with each.
+_MAX_FUSED_UPDATES = 12
+
+
+class Shard(NamedTuple):
+    """A replica's part of a step's batches."""
+
+    batches: tf.Tensor
+    positions: tf.Tensor  # in the global batch
+    shares: tf.Tensor  # of the global mean
+    drilled: tf.Tensor
+
+
+class _Compiled:
+    """A pure function that XLA compiles, traced once however many replicas call it."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = tf.function(function, jit_compile=True, autograph=False)
+        self._traced: Callable[..., Any] | None = None
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.trace(*arguments)(*arguments)
+
+    def trace(self, *arguments: Any) -> Callable[..., Any]:
+        if self._traced is None:
+            signature = tf.nest.map_structure(lambda t: tf.TensorSpec(t.shape, t.dtype), arguments)
+            self._traced = self._function.get_concrete_function(*signature)
+        return self._traced
+
+
+class Step:
+    """Returns the next state and, for each network, a row of measures for each of its updates."""
+
+    def __init__(self, task: Task, spec: Spec, replicas: int) -> None:
+        self._task, self._batch_size, self._replicas = task, spec.batch_size, replicas
+        self._settings = {network: spec.settings(network) for network in task.networks}
+        self._prepare = _Compiled(self._prepare_inputs)
+        self._share = {name: _Compiled(partial(self._packed_share, name)) for name in task.networks}
+        self._apply = {name: _Compiled(partial(self._apply_packed, name)) for name in task.networks}
+        self._whole = _Compiled(self._step)
+        self._summed: dict[str, list[str]] = {}
+        self.measured: dict[str, list[str]] = {}
+        """The names of each network's measures, known once the step is traced."""
+
+    def initial_state(self) -> State:
+        return {name: initial_state(self._task, name, s) for name, s in self._settings.items()}
+
+    def shard(self, batches: tf.Tensor, replica: int) -> Shard:
+        """Past the end of the batch the last example repeats, with no share in the mean."""
+        size = math.ceil(self._batch_size / self._replicas)
+        wanted = np.arange(size) + replica * size
+        positions = tf.constant(np.minimum(wanted, self._batch_size - 1), tf.int32)
+        shares = tf.constant((wanted < self._batch_size) / self._batch_size, tf.float32)
+        return Shard(
+            tf.gather(batches, positions, axis=1), positions, shares, tf.constant(not replica)
+        )
+
+    def trace(self, state: State, shard: Shard, key: tf.Tensor, controls: Controls) -> None:
+        """Call outside the strategy, so that no replica's device is written into the traces."""
+        self._whole.trace(state, shard, key, controls)
+
+    def __call__(
+        self, state: State, shard: Shard, key: tf.Tensor, controls: Controls
+    ) -> tuple[State, dict[str, tf.Tensor]]:
+        run: Callable[..., tuple[State, dict[str, tf.Tensor]]]
+        # The all-reduce stays outside XLA. One replica has none, so its step can be one program.
+        fused = self._replicas == 1 and sum(self._task.phases.values()) <= _MAX_FUSED_UPDATES
+        run = self._whole if fused else self._step
+        return run(state, shard, key, controls)
+
+    def _step(
+        self, state: State, shard: Shard, key: tf.Tensor, controls: Controls
+    ) -> tuple[State, dict[str, tf.Tensor]]:
+        state, rows = dict(state), {}
+        inputs = self._prepare(_flat_weights(state), shard, key)
+        for network, count in self._task.phases.items():
+            found = []
+            for index in range(count):
+                given = tf.nest.map_structure(itemgetter(index), inputs[network])
+                share = self._share[network](_flat_weights(state), given, shard, controls)
+                total = tf.distribute.get_replica_context().all_reduce("sum", share)
+                state[network], row = self._apply[network](state[network], total, controls)
+                found.append(row)
+            rows[network] = tf.stack(found)
+        return state, rows
+
+    def _prepare_inputs(self, flat: dict[str, tf.Tensor], shard: Shard, key: tf.Tensor) -> Any:
+        draws = Draws(key, shard.positions, self._batch_size)
+        return self._task.inputs(self.split(flat), shard.batches, draws)
+
+    def _packed_share(
+        self,
+        network: str,
+        flat: dict[str, tf.Tensor],
+        inputs: Any,
+        shard: Shard,
+        controls: Controls,
+    ) -> tf.Tensor:
+        """The gradient and the measures in one vector, so that an update costs one all-reduce."""
+        drill = tf.where(shard.drilled, controls["drill"], 1.0)
+        gradient, means = local_share(
+            self._task, network, self.split(flat), inputs, shard.shares, drill, controls
+        )
+        self._summed[network] = list(means)
+        return join([gradient, *means.values()])
+
+    def _apply_packed(
+        self, network: str, state: NetworkState, total: tf.Tensor, controls: Controls
+    ) -> tuple[NetworkState, tf.Tensor]:
+        gradient, sums = tf.split(total, [state.weights.shape[0], len(self._summed[network])])
+        means = dict(zip(self._summed[network], tf.unstack(sums), strict=True))
+        state, measures = apply_update(
+            self._task, network, self._settings[network], state, gradient, means, controls
+        )
+        self.measured[network] = list(measures)
+        return state, tf.stack(list(measures.values()))
+
+    def split(self, flat: dict[str, tf.Tensor]) -> Weights:
+        return {name: self._task.layouts[name].split(weights) for name, weights in flat.items()}
+
+
+def _flat_weights(state: State) -> dict[str, tf.Tensor]:
+    return {network: part.weights for network, part in state.items()}

@@ -1,0 +1,70 @@
+"""What a task gives the loop. Reduction, clipping, guard and checkpoints are not its concern."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from gradrail._spec import Spec
+
+from ..data.dataset import Dataset
+from ..step.layout import Layout
+from ..step.randomness import Draws
+
+Weights = Mapping[str, list[tf.Tensor]]
+Controls = Mapping[str, tf.Tensor]
+
+
+class Task(ABC):
+    data: Dataset
+    networks: dict[str, keras.Model]
+    """Only their layers are used: the engine owns the weights and passes them in."""
+    phases: dict[str, int]
+    """The order of a step: each network, and how many times in a row it is updated."""
+    batches_per_step: int
+    average_decay: dict[str, float]
+    """The networks of which a running average is kept."""
+
+    @abstractmethod
+    def controls(self, spec: Spec) -> dict[str, float]:
+        """The task's own tunable values, which come back to it as tensors in `controls`."""
+
+    @abstractmethod
+    def inputs(self, weights: Weights, batches: tf.Tensor, draws: Draws) -> dict[str, Any]:
+        """For each network, tensors with a row for each of its updates in this step."""
+
+    @abstractmethod
+    def measure(
+        self, network: str, weights: Weights, inputs: Any, controls: Controls
+    ) -> dict[str, tf.Tensor]:
+        """A float32 value for each example: `loss`, and other metrics under their full names."""
+
+    @abstractmethod
+    def export(self, weights: Weights, folder: Path) -> None:
+        """Writes the model and samples that users take home. `weights` are averaged if kept so."""
+
+    @abstractmethod
+    def evaluate(self, weights: Weights, samples: int) -> dict[str, float]:
+        """The `eval/` metrics of the same weights."""
+
+    def constrain(self, network: str, weights: tf.Tensor, controls: Controls) -> tf.Tensor:
+        """The flat weights to keep after an update."""
+        return weights
+
+    def measure_weights(
+        self, network: str, weights: tf.Tensor, controls: Controls
+    ) -> dict[str, tf.Tensor]:
+        """Metrics of the flat weights after an update."""
+        return {}
+
+    def call(self, network: str, weights: Weights, inputs: tf.Tensor) -> tf.Tensor:
+        outputs, _ = self.networks[network].stateless_call(weights[network], [], inputs)
+        return tf.cast(outputs, tf.float32)
+
+    @cached_property
+    def layouts(self) -> dict[str, Layout]:
+        return {name: Layout.of(model) for name, model in self.networks.items()}
