@@ -1,0 +1,62 @@
+"""The server's background threads."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import httpx2
+
+from . import webhooks
+from .context import Service
+from .queue import upkeep
+
+logger = logging.getLogger(__name__)
+
+_PERIOD_SECONDS = 0.25
+
+
+class _Sweeper:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._since = self._last = service.clock()
+
+    def __call__(self) -> None:
+        now = self._service.clock()
+        # A long gap means that this server was frozen or had lost its database, and heard no one.
+        if now - self._last > self._service.lease_seconds / 2:
+            self._since = now
+        upkeep.sweep(self._service, self._since)
+        self._last = now
+
+
+@contextmanager
+def running(service: Service) -> Iterator[None]:
+    upkeep.forget_old_workers(service)
+    stop = threading.Event()
+    sweeper = _repeat(_Sweeper(service), stop)
+    with httpx2.Client() as http:
+        if service.webhook_url:  # not waited for: a call cut short is made again after a restart
+            _repeat(lambda: webhooks.deliver_due(service, http), stop)
+        try:
+            yield
+        finally:
+            stop.set()
+            sweeper.join()
+
+
+def _repeat(chore: Callable[[], None], stop: threading.Event) -> threading.Thread:
+    def loop() -> None:
+        failing = False
+        while not stop.wait(_PERIOD_SECONDS):
+            try:
+                chore()
+                failing = False
+            except Exception:
+                if not failing and not stop.is_set():
+                    logger.exception("A background task failed, and is being tried again.")
+                failing = True
+
+    thread = threading.Thread(target=loop, daemon=True)
+    thread.start()
+    return thread

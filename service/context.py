@@ -1,0 +1,69 @@
+"""What a server is made of, and the transaction in which it changes jobs."""
+
+import logging
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from gradrail._spec.explain import show
+
+from .refusals import NotFound
+from .storage.database import Database
+from .storage.files import FileStore
+from .storage.tables import JobRow
+from .wakeups import Wakeups
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Service:
+    database: Database
+    store: FileStore
+    lease_seconds: float = 30.0
+    webhook_url: str | None = None
+    clock: Callable[[], float] = time.time
+    wakeups: Wakeups = field(default_factory=Wakeups)
+
+    @contextmanager
+    def transaction(self) -> Iterator["Transaction"]:
+        with self.database.writing() as session:
+            transaction = Transaction(self, session, self.clock())
+            yield transaction
+        for topic in transaction.news:
+            self.wakeups.announce(topic)
+        for key in transaction.unwanted_files:
+            try:
+                self.store.remove(key)
+            except OSError as error:  # the change itself is committed, and must be reported so
+                logger.warning("Could not remove %s from the file store: %s", key, error)
+
+    @contextmanager
+    def changing(self, job_id: str) -> Iterator[tuple["Transaction", JobRow]]:
+        """A transaction with the job's row locked."""
+        with self.transaction() as transaction:
+            yield transaction, find_job(transaction.session, job_id, lock=True)
+
+
+@dataclass
+class Transaction:
+    service: Service
+    session: Session
+    now: float
+    # Acted on only after the commit.
+    news: set[str] = field(default_factory=set)
+    unwanted_files: list[str] = field(default_factory=list)
+
+
+def find_job(session: Session, job_id: str, *, lock: bool = False) -> JobRow:
+    query = select(JobRow).where(JobRow.id == job_id)
+    # Text that cannot be an id is not sent: PostgreSQL raises an error for a NUL.
+    could_be_id = re.fullmatch(r"[0-9a-f]{1,32}", job_id)
+    if job := could_be_id and session.scalar(query.with_for_update() if lock else query):
+        return job
+    raise NotFound(f"There is no job {show(job_id)}. `gradrail list` shows the jobs and their ids.")

@@ -1,0 +1,143 @@
+"""Reads a job's log: as pages of steps, alerts and printed lines, and as the event stream."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from sqlalchemy import Select, select
+from sqlalchemy.orm import Session
+
+from gradrail._protocol import MAX_BLOCK_STEPS
+from gradrail._spec.explain import show
+from gradrail.errors import SpecError
+from gradrail.events import Metrics, Rewind
+from gradrail.resources import FINISHED, Alert, LogLine, MetricsPage, Page, Step
+
+from .context import Service, find_job
+from .storage import blocks
+from .storage.tables import EventRow, JobRow, LogLineRow
+
+_ROWS_AT_ONCE = 100
+
+
+class Entry(NamedTuple):
+    number: int
+    type: str
+    json: str
+
+
+def read_cursor(cursor: str | None, parts: int = 1) -> list[int]:
+    """A cursor is a few whole numbers joined by dots. None stands for all zeros."""
+    if not cursor:
+        return [0] * parts
+    if not re.fullmatch(r"\.".join(["[0-9]{1,18}"] * parts), cursor):
+        raise SpecError.at(
+            "after", f"{show(cursor)} is not a cursor of this list. Use the `next` of a page."
+        )
+    return [int(part) for part in cursor.split(".")]
+
+
+def current_steps(session: Session, job: JobRow, after: int, limit: int) -> list[Step]:
+    """Up to `limit` steps that follow step `after` on the current line of history."""
+    through = after + limit
+    rows = session.execute(
+        select(EventRow.body, EventRow.live_through)
+        .where(EventRow.job == job.number)
+        .where(EventRow.live_through.between(after + 1, through + MAX_BLOCK_STEPS))
+        .order_by(EventRow.live_through)
+    )
+    parts = (
+        blocks.between(blocks.unpack(body), after, min(live or 0, through)) for body, live in rows
+    )
+    return [step for part in parts for step in blocks.steps(part)]
+
+
+def metrics(service: Service, job_id: str, after: str | None, limit: int) -> MetricsPage:
+    """The cursor holds the last event that the poller's steps reflect, and its last step."""
+    known_event, held = read_cursor(after, 2)
+    with service.database.reading() as session:
+        job = find_job(session, job_id)
+        rewinds = session.scalars(_events(job, known_event).filter_by(type="rewind"))
+        kept = min([held, *(Rewind.model_validate_json(row.body).to_step for row in rewinds)])
+        items = current_steps(session, job, kept, limit)
+    return MetricsPage.model_construct(
+        items=items,
+        next=f"{job.last_event}.{kept + len(items)}",
+        state=job.state,
+        rewind_to=kept if kept < held else None,
+    )
+
+
+def all_metrics(service: Service, job_id: str, after: str | None, limit: int) -> MetricsPage:
+    """Every step in the order it arrived. The cursor holds an event, and the steps read of it."""
+    _, event, read = read_cursor(after, 3)
+    items: list[Step] = []
+    with service.database.reading() as session:
+        job = find_job(session, job_id)
+        for row in _scan(session, job, event - 1, "metrics"):
+            start = read if row.number == event else 0
+            taken = blocks.steps(blocks.unpack(row.body))[start : start + limit - len(items)]
+            for step in taken:
+                step.update(attempt=row.attempt, superseded=step["step"] > (row.live_through or 0))
+            items += taken
+            event, read = row.number, start + len(taken)
+            if len(items) == limit:
+                break
+    # A third part keeps these cursors from being taken for those of the current steps.
+    return MetricsPage.model_construct(items=items, next=f"0.{event}.{read}", state=job.state)
+
+
+def alerts(service: Service, job_id: str, after: str | None, limit: int) -> Page[Alert]:
+    [last] = read_cursor(after)
+    with service.database.reading() as session:
+        query = _events(find_job(session, job_id), last).filter_by(type="alert")
+        rows = session.scalars(query.limit(limit)).all()
+    items = [Alert.model_validate_json(row.body) for row in rows]
+    return Page[Alert](items=items, next=str(rows[-1].number if rows else last))
+
+
+def log_lines(service: Service, job_id: str, after: str | None, limit: int) -> Page[LogLine]:
+    [last] = read_cursor(after)
+    with service.database.reading() as session:
+        query = select(LogLineRow).filter_by(job=find_job(session, job_id).number)
+        query = query.where(LogLineRow.number > last).order_by(LogLineRow.number)
+        rows = session.scalars(query.limit(limit)).all()
+    items = [LogLine(attempt=row.attempt, text=row.text) for row in rows]
+    return Page[LogLine](items=items, next=str(rows[-1].number if rows else last))
+
+
+def is_drained(service: Service, job_id: str, after: int) -> bool:
+    with service.database.reading() as session:
+        return _drained(find_job(session, job_id), after)
+
+
+def entries(service: Service, job_id: str, after: int) -> tuple[list[Entry], bool]:
+    """The next few entries, and whether they are the last there will ever be."""
+    with service.database.reading() as session:
+        job = find_job(session, job_id)
+        rows = session.scalars(_events(job, after).limit(_ROWS_AT_ONCE)).all()
+    return [_entry(row) for row in rows], _drained(job, rows[-1].number if rows else after)
+
+
+def _drained(job: JobRow, after: int) -> bool:
+    return job.state in FINISHED and after >= job.last_event
+
+
+def _entry(row: EventRow) -> Entry:
+    if row.type != "metrics":
+        return Entry(row.number, row.type, row.body.decode())
+    items = blocks.steps(blocks.unpack(row.body))
+    return Entry(row.number, row.type, Metrics.model_construct(items=items).model_dump_json())
+
+
+def _events(job: JobRow, after: int) -> Select[EventRow]:
+    query = select(EventRow).where(EventRow.job == job.number, EventRow.number > after)
+    return query.order_by(EventRow.number)
+
+
+def _scan(session: Session, job: JobRow, after: int, kind: str) -> Iterator[EventRow]:
+    while rows := session.scalars(
+        _events(job, after).filter_by(type=kind).limit(_ROWS_AT_ONCE)
+    ).all():
+        yield from rows
+        after = rows[-1].number

@@ -1,0 +1,102 @@
+"""The list of a job's checkpoints, and which of them are kept."""
+
+from datetime import UTC, datetime
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from gradrail._protocol import Saved
+from gradrail.errors import SpecError
+from gradrail.resources import Checkpoint, FileInfo
+
+from ..context import Transaction
+from ..storage.files import FileStore, job_key
+from ..storage.tables import CheckpointRow, JobRow
+from . import journal
+
+
+def checkpoint_id(attempt: int, step: int) -> str:
+    """Never used twice in a job: an attempt only runs forward."""
+    return f"{attempt}-{step}"
+
+
+def current(session: Session, job: JobRow) -> list[CheckpointRow]:
+    """Those on the current line of history, oldest first."""
+    query = select(CheckpointRow).filter_by(job=job.number, set_aside_after=None)
+    return list(session.scalars(query.order_by(CheckpointRow.step)))
+
+
+def healthy(session: Session, job: JobRow) -> list[CheckpointRow]:
+    return [row for row in current(session, job) if row.healthy]
+
+
+def newest(rows: list[CheckpointRow]) -> CheckpointRow | None:
+    return rows[-1] if rows else None
+
+
+def set_aside(session: Session, job: JobRow) -> CheckpointRow | None:
+    """A healthy checkpoint that the job went back past, and has not yet caught up with."""
+    aside = CheckpointRow.set_aside_after.is_not(None)
+    return session.scalar(select(CheckpointRow).where(CheckpointRow.job == job.number, aside))
+
+
+def chosen(session: Session, job: JobRow, step: int | None, field: str) -> CheckpointRow | None:
+    """The healthy checkpoint that a user asked for in `field`; the newest if they named none."""
+    rows = healthy(session, job)
+    if step is None:
+        return newest(rows)
+    for row in rows:
+        if row.step == step:
+            return row
+    steps = ", ".join(str(row.step) for row in rows)
+    remedy = f"Use one of: {steps}." if rows else "It has none yet."
+    raise SpecError.at(field, f"job {job.id} has no healthy checkpoint at step {step}. {remedy}")
+
+
+def add(tx: Transaction, job: JobRow, saved: Saved) -> None:
+    """Lists a checkpoint whose files are stored, and drops those that are no longer needed."""
+    identity = checkpoint_id(job.attempt, saved.step)
+    missing = [n for n in saved.files if not tx.service.store.exists(job_key(job.id, identity, n))]
+    if missing or saved.step > job.step:
+        raise SpecError.at(
+            "checkpoint", f"step {saved.step} was listed before all of it was stored."
+        )
+    earlier = current(tx.session, job)
+    row = CheckpointRow(
+        job=job.number,
+        id=identity,
+        step=saved.step,
+        healthy=saved.healthy,
+        files={name: info.model_dump() for name, info in saved.files.items()},
+        created_at=tx.now,
+    )
+    rows = [*(old for old in earlier if old.step < row.step), row]
+    kept = [*rows[-job.spec["checkpoints"]["keep"] :], newest([r for r in rows if r.healthy])]
+    aside = set_aside(tx.session, job)
+    if aside and row.healthy and row.step >= aside.step:
+        earlier.append(aside)
+    for old in earlier:
+        if old not in kept:
+            discard(tx, job, old)
+    tx.session.add(row)
+    job.lost_attempts = 0
+    journal.record(tx, job, describe(row))
+
+
+def discard(tx: Transaction, job: JobRow, row: CheckpointRow) -> None:
+    tx.session.delete(row)
+    tx.unwanted_files.append(job_key(job.id, row.id))
+
+
+def is_intact(store: FileStore, job_id: str, row: CheckpointRow) -> bool:
+    return all(
+        store.is_intact(job_key(job_id, row.id, name), FileInfo(**info))
+        for name, info in row.files.items()
+    )
+
+
+def describe(row: CheckpointRow) -> Checkpoint:
+    created_at = datetime.fromtimestamp(row.created_at, UTC)
+    return Checkpoint(
+        id=row.id, step=row.step, healthy=row.healthy, files=row.files, created_at=created_at
+    )

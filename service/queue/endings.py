@@ -1,0 +1,60 @@
+"""How a job ends: each ending fixes the result in the transaction that changes the state."""
+
+import json
+
+from gradrail._protocol import STATE_FILE
+from gradrail.resources import Result, Target
+
+from ..context import Transaction
+from ..storage.tables import CheckpointRow, JobRow
+from . import checkpoints, journal, states, targets
+
+
+def succeed(tx: Transaction, job: JobRow, code: str, reason: str) -> None:
+    measured = fix_result(tx, job, best_checkpoint(tx, job))
+    missed = [targets.explain_miss(target) for target in measured if not target.met]
+    name = job.spec["publish_as"]
+    for miss in missed:
+        done = (
+            f"The result is kept, but not published as `{name}`" if name else "The result is kept"
+        )
+        advice = "Fork the job to train on, or change the target."
+        journal.alert(tx, job, "target_missed", "warning", f"{miss}. {done}. {advice}")
+    if missed:
+        reason += f" It missed {len(missed)} of {len(measured)} targets."
+    else:
+        job.published_as = name
+    states.move(tx, job, "succeeded", code, reason)
+
+
+def fail(tx: Transaction, job: JobRow, code: str, reason: str) -> None:
+    """The steps that led to the failure stay in view, as the evidence."""
+    fix_result(tx, job, best_checkpoint(tx, job))
+    states.move(tx, job, "failed", code, reason)
+
+
+def best_checkpoint(tx: Transaction, job: JobRow) -> CheckpointRow | None:
+    """The furthest healthy checkpoint. If it was set aside, its history becomes current again."""
+    aside = checkpoints.set_aside(tx.session, job)
+    if aside and aside.set_aside_after is not None:
+        reason = f"Returned to the checkpoint of step {aside.step}, which no retry reached."
+        rows = checkpoints.current(tx.session, job)
+        shared = journal.retrace(tx, job, aside.step, aside.set_aside_after, reason)
+        for row in rows:
+            if row.step > shared:
+                checkpoints.discard(tx, job, row)
+        aside.set_aside_after = None
+    return checkpoints.newest(checkpoints.healthy(tx.session, job))
+
+
+def fix_result(tx: Transaction, job: JobRow, checkpoint: CheckpointRow | None) -> list[Target]:
+    if checkpoint:
+        files = [name for name in checkpoint.files if name != STATE_FILE]
+        job.result = Result(step=checkpoint.step, files=files).model_dump()
+    measured = targets.measure(tx.session, job, checkpoint.step if checkpoint else 0)
+    job.targets = [json.loads(target.model_dump_json()) for target in measured]
+    return measured
+
+
+def confirm_cancelled(tx: Transaction, job: JobRow) -> None:
+    states.move(tx, job, "cancelled", job.reason_code, job.reason)

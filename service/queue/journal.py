@@ -1,0 +1,119 @@
+"""Writes a job's one ordered log.
+
+Entries are numbered under the job's row lock, so they commit in order and no reader skips one.
+"""
+
+import json
+from collections.abc import Sequence
+
+from sqlalchemy import insert, select, update
+
+from gradrail._protocol import Block
+from gradrail.events import PAYLOADS, Metrics, Payload, Rewind
+from gradrail.resources import Alert, Step
+
+from .. import webhooks
+from ..context import Transaction
+from ..storage import blocks
+from ..storage.tables import EventRow, JobRow, LogLineRow
+
+_TYPES = {payload: name for name, payload in PAYLOADS.items()}
+
+
+def record(tx: Transaction, job: JobRow, payload: Payload) -> None:
+    _append(tx, job, _TYPES[type(payload)], payload.model_dump_json().encode())
+    webhooks.announce(tx, job, payload)
+
+
+def alert(tx: Transaction, job: JobRow, kind: str, severity: str, message: str) -> None:
+    record(tx, job, Alert(kind=kind, severity=severity, step=job.step, message=message))
+
+
+def record_steps(tx: Transaction, job: JobRow, block: Block) -> None:
+    _append(tx, job, "metrics", blocks.pack(block), live_through=block.last_step)
+    [last] = blocks.steps(blocks.between(block, block.last_step - 1, block.last_step))
+    evaluation = {name: value for name, value in job.latest.items() if name.startswith("eval/")}
+    job.step, job.latest = block.last_step, {**evaluation, **_as_json(last)}
+
+
+def record_lines(tx: Transaction, job: JobRow, lines: Sequence[str]) -> None:
+    rows = [
+        {"job": job.number, "number": number, "attempt": job.attempt, "text": storable(text)}
+        for number, text in enumerate(lines, start=job.last_line + 1)
+    ]
+    if rows:
+        tx.session.execute(insert(LogLineRow), rows)
+        job.last_line += len(rows)
+
+
+def rewind(tx: Transaction, job: JobRow, step: int, reason: str) -> None:
+    """Supersedes the steps after `step`."""
+    if step >= job.step:
+        return
+    later = (EventRow.job == job.number, EventRow.live_through > step)
+    edge = tx.session.scalars(
+        select(EventRow)
+        .where(EventRow.job == job.number, EventRow.live_through >= max(step, 1))
+        .order_by(EventRow.live_through)
+        .limit(1)
+    ).one()
+    last = blocks.steps(blocks.between(blocks.unpack(edge.body), step - 1, step))
+    if last:
+        edge.live_through = step
+    tx.session.execute(update(EventRow).where(*later).values(live_through=None))
+    job.step, job.latest = step, _as_json(last[0]) if last else {}
+    record(tx, job, Rewind(to_step=step, reason=reason))
+
+
+def retrace(tx: Transaction, job: JobRow, step: int, as_of: int, reason: str) -> int:
+    """Makes the job's history what it was, up to `step`, when event `as_of` was its last.
+
+    Returns the last step that the two histories had in common.
+    """
+    mine = select(EventRow).where(EventRow.job == job.number)
+    rewinds = tx.session.scalars(mine.where(EventRow.type == "rewind", EventRow.number > as_of))
+    shared = min([step, *(Rewind.model_validate_json(row.body).to_step for row in rewinds)])
+    rewind(tx, job, shared, reason)
+    # The version of a step that was current then is the last one written before then.
+    earlier = mine.where(EventRow.type == "metrics", EventRow.number <= as_of)
+    found: list[Block] = []
+    with tx.session.scalars(earlier.order_by(EventRow.number.desc())) as rows:
+        for row in rows:
+            if step <= shared:
+                break
+            if (block := blocks.unpack(row.body)).first_step <= step:
+                found.append(blocks.between(block, shared, step))
+                step = block.first_step - 1
+    for block in reversed(found):
+        record_steps(tx, job, block)
+    return shared
+
+
+def storable(text: str) -> str:
+    """PostgreSQL cannot hold a NUL in text."""
+    return text.replace("\0", "\ufffd")
+
+
+def _append(
+    tx: Transaction, job: JobRow, kind: str, body: bytes, live_through: int | None = None
+) -> None:
+    job.last_event += 1
+    job.updated_at = tx.now
+    tx.session.add(
+        EventRow(
+            job=job.number,
+            number=job.last_event,
+            type=kind,
+            attempt=job.attempt,
+            created_at=tx.now,
+            body=body,
+            live_through=live_through,
+        )
+    )
+    tx.news.add(job.id)
+
+
+def _as_json(step: Step) -> Step:
+    """With non-finite numbers as strings: PostgreSQL's JSON has no NaN."""
+    values: Step = json.loads(Metrics(items=[step]).model_dump_json())["items"][0]
+    return values

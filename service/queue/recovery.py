@@ -1,0 +1,130 @@
+"""Going back. Crashes, divergence and damage all return a job to a checkpoint and requeue it.
+
+A job that is not running always stands at its newest checkpoint, and starts from there.
+"""
+
+from ..context import Service, Transaction, find_job
+from ..storage.tables import CheckpointRow, JobRow
+from . import checkpoints, endings, journal, states, tunings
+
+MAX_LOST_ATTEMPTS = 3
+
+
+def go_back(tx: Transaction, job: JobRow, checkpoint: CheckpointRow | None, reason: str) -> None:
+    """Discards what came after the checkpoint; everything, if there is none."""
+    for row in checkpoints.current(tx.session, job):
+        if not checkpoint or row.step > checkpoint.step:
+            checkpoints.discard(tx, job, row)
+    journal.rewind(tx, job, checkpoint.step if checkpoint else 0, reason)
+
+
+def roll_back(tx: Transaction, job: JobRow, checkpoint: CheckpointRow | None, reason: str) -> None:
+    """Going back in order to train differently, where recovery would train the same again."""
+    go_back(tx, job, checkpoint, reason)
+    tunings.apply_latest(tx, job)
+    job.drill_over = True
+
+
+def release(tx: Transaction, job: JobRow, code: str, reason: str) -> None:
+    """Ends the attempt. The job keeps its place in the queue, unless a pause was asked for."""
+    go_back(tx, job, checkpoints.newest(checkpoints.current(tx.session, job)), reason)
+    if job.stop_for == "pause":
+        states.move(tx, job, "paused", "paused", f"Paused at step {job.step}.")
+    else:
+        states.move(tx, job, "queued", code, reason)
+
+
+def lose(tx: Transaction, job: JobRow, cause: str) -> None:
+    """The attempt ended without a word from the trainer."""
+    if job.state == "cancelling":
+        endings.confirm_cancelled(tx, job)
+        return
+    job.lost_attempts += 1
+    if job.lost_attempts >= MAX_LOST_ATTEMPTS:
+        message = (
+            f"{cause} That makes {job.lost_attempts} lost attempts with no new checkpoint, so the "
+            "job has failed. Read its log. If memory ran out, use a smaller model or batch."
+        )
+        journal.alert(tx, job, "worker_lost", "critical", message)
+        endings.fail(tx, job, "attempts_lost", message)
+        return
+    checkpoint = checkpoints.newest(checkpoints.current(tx.session, job))
+    message = f"{cause} The job will go on from step {checkpoint.step if checkpoint else 0}."
+    journal.alert(tx, job, "worker_lost", "warning", f"{message} If this recurs, read its log.")
+    release(tx, job, "worker_lost", message)
+
+
+def diverge(tx: Transaction, job: JobRow, seen: str) -> None:
+    guard = job.spec["guard"]
+    spent = guard["on_divergence"] == "rollback" and job.rollbacks >= guard["max_rollbacks"]
+    if spent or guard["on_divergence"] == "fail":
+        after = f" after {job.rollbacks} of {guard['max_rollbacks']} rollbacks" if spent else ""
+        message = (
+            f"{seen} The job has failed{after}; its result is its last healthy checkpoint. "
+            "Fork it with a lower learning rate or clip threshold."
+        )
+        journal.alert(tx, job, "diverged", "critical", message)
+        endings.fail(tx, job, "diverged", message)
+        return
+
+    pausing = guard["on_divergence"] == "pause"
+    advice = (
+        "Tune it, then resume it." if pausing else "If it diverges again, lower the learning rate."
+    )
+    journal.alert(tx, job, "diverged", "critical", f"{seen} The job is rolled back. {advice}")
+    roll_back(tx, job, _where_to_retry(tx, job, go_further=not pausing), "Training diverged.")
+    job.retried_from = job.step
+    job.data_salt += 1
+    message = f"Training diverged, and went back to step {job.step} with a new data order."
+    if pausing:
+        journal.alert(tx, job, "rollback", "warning", f"{message} It is paused there.")
+        states.move(tx, job, "paused", "diverged", f"{message} {advice}")
+        return
+    job.rollbacks += 1
+    job.backoff *= guard["backoff"]
+    message += (
+        f" Learning rates and clip thresholds are now {job.backoff:g} times the spec's "
+        f"(rollback {job.rollbacks} of {guard['max_rollbacks']})."
+    )
+    journal.alert(tx, job, "rollback", "warning", message)
+    release(tx, job, "rolled_back", message)
+
+
+def drop_damaged(tx: Transaction, job: JobRow, row: CheckpointRow) -> None:
+    checkpoints.discard(tx, job, row)
+    message = (
+        f"The checkpoint of step {row.step} is missing or does not match its checksum. It has been "
+        "dropped, and the one before it takes its place. Check the file store's disk."
+    )
+    journal.alert(tx, job, "checkpoint_damaged", "warning", message)
+    if job.state in ("queued", "paused"):
+        before = checkpoints.newest(checkpoints.current(tx.session, job))
+        go_back(tx, job, before, "A checkpoint was damaged.")
+
+
+def vet_checkpoints(service: Service, job_id: str, step: int | None) -> None:
+    """Drops damaged checkpoints until the one at `step`, or the furthest healthy one, is intact.
+
+    The files are read outside any transaction, so that a large one holds no lock.
+    """
+    with service.database.reading() as session:
+        job = find_job(session, job_id)
+        rows = [*checkpoints.healthy(session, job), checkpoints.set_aside(session, job)]
+    for row in reversed([row for row in rows if row and step in (None, row.step)]):
+        if checkpoints.is_intact(service.store, job_id, row):
+            return
+        with service.changing(job_id) as (tx, job):
+            still_listed = tx.session.get(CheckpointRow, (job.number, row.id))
+            if still_listed and job.state in ("queued", "running", "paused"):
+                drop_damaged(tx, job, still_listed)
+
+
+def _where_to_retry(tx: Transaction, job: JobRow, *, go_further: bool) -> CheckpointRow | None:
+    """The newest healthy checkpoint or, if that one has just failed again, the one before."""
+    rows = checkpoints.healthy(tx.session, job)
+    if go_further and len(rows) > 1 and rows[-1].step == job.retried_from:
+        # If the settings are to blame, every retry will fail and this is the best there is.
+        if not checkpoints.set_aside(tx.session, job):
+            rows[-1].set_aside_after = job.last_event
+        return rows[-2]
+    return checkpoints.newest(rows)

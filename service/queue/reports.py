@@ -1,0 +1,124 @@
+"""Takes in what a worker sends for the attempt that it holds."""
+
+from typing import BinaryIO
+
+from sqlalchemy import update
+
+from gradrail._checksums import describe_stream
+from gradrail._protocol import STATE_FILE, Applied, Block, Commands, Ended, Raised, Report, Saved
+from gradrail.errors import SpecError
+
+from ..context import Service, Transaction, find_job
+from ..refusals import Conflict, Gone
+from ..storage.files import job_key
+from ..storage.tables import JobRow, WorkerRow
+from . import checkpoints, endings, journal, recovery, states, targets, tunings
+from .submission import INHERITED
+
+
+def receive(service: Service, job_id: str, attempt: int, report: Report) -> Commands:
+    """Stores the report once, renews the lease, and says what the attempt is to do."""
+    with service.changing(job_id) as (tx, job):
+        _check_lease(job, attempt)
+        if report.number > job.last_report + 1:
+            raise Conflict(f"Report {report.number} came, but {job.last_report + 1} was due.")
+        _renew(tx, job)
+        if report.number > job.last_report:
+            job.last_report = report.number
+            journal.record_lines(tx, job, report.log)
+            for message in report.messages:
+                if job.state == "running":
+                    _take(tx, job, message)
+                elif job.state == "cancelling" and isinstance(message, Ended):
+                    endings.confirm_cancelled(tx, job)
+        if job.state != "running":
+            return Commands(stop="kill")
+        stopping = job.stop_for or targets.is_out_of_hours(job)
+        return Commands(tunings=tunings.pending(job), stop="save" if stopping else None)
+
+
+def store_file(
+    service: Service, job_id: str, attempt: int, step: int, name: str, sha256: str, file: BinaryIO
+) -> None:
+    with service.database.reading() as session:
+        job = find_job(session, job_id)
+    _check_lease(job, attempt)
+    if job.state != "running":
+        raise Conflict(f"Job {job_id} is being cancelled, so its result is fixed.")
+    if describe_stream(file).sha256 != sha256:
+        raise SpecError.at("sha256", f"{name} does not match its checksum.")
+    file.seek(0)
+    service.store.put(job_key(job_id, checkpoints.checkpoint_id(attempt, step), name), file)
+
+
+def open_start(service: Service, job_id: str, attempt: int) -> BinaryIO:
+    """The state that the attempt starts from. The worker checks it against its checksum."""
+    with service.database.reading() as session:
+        job = find_job(session, job_id)
+        _check_lease(job, attempt)
+        checkpoint = checkpoints.newest(checkpoints.current(session, job))
+    try:
+        return service.store.open(
+            job_key(job_id, checkpoint.id if checkpoint else INHERITED, STATE_FILE)
+        )
+    except FileNotFoundError:
+        raise Gone("The state is missing from the file store.") from None
+
+
+def _check_lease(job: JobRow, attempt: int) -> None:
+    if job.attempt != attempt or job.state not in states.LEASED:
+        raise Conflict(f"Attempt {attempt} of job {job.id} is over; the job is {job.state}.")
+
+
+def _renew(tx: Transaction, job: JobRow) -> None:
+    job.device_seconds += max(tx.now - (job.heard_at or tx.now), 0) * job.replicas_in_use
+    job.heard_at = tx.now
+    tx.session.execute(update(WorkerRow).filter_by(id=job.worker_id).values(last_seen_at=tx.now))
+
+
+def _take(tx: Transaction, job: JobRow, message: Block | Raised | Applied | Saved | Ended) -> None:
+    match message:
+        case Block():
+            if message.first_step != job.step + 1:
+                raise SpecError.at("first_step", f"is {message.first_step}, not {job.step + 1}.")
+            journal.record_steps(tx, job, message)
+            job.stalls_at = tx.now + job.spec["guard"]["stall_seconds"]
+        case Raised():
+            journal.record(tx, job, message.alert)
+        case Applied():
+            tunings.acknowledge(tx, job, message)
+        case Saved():
+            checkpoints.add(tx, job, message)
+        case Ended():
+            if message.checkpoint:
+                checkpoints.add(tx, job, message.checkpoint)
+            _end_attempt(tx, job, message)
+
+
+def _end_attempt(tx: Transaction, job: JobRow, ended: Ended) -> None:
+    steps = job.spec["steps"]
+    match ended.outcome:
+        case "finished" if job.step >= steps:
+            endings.succeed(tx, job, "completed", f"Trained for {job.step} steps.")
+        case "finished" | "stopped" if targets.is_out_of_hours(job) and job.stop_for != "pause":
+            reason = f"Stopped at its `device_hours` limit, at step {job.step} of {steps}."
+            endings.succeed(tx, job, "budget_spent", reason)
+        case "finished":
+            recovery.release(tx, job, "extended", "`steps` was raised just as the job finished.")
+        case "stopped" if job.stop_for == "preemption":
+            recovery.release(tx, job, "preempted", "It made way for a job of higher priority.")
+        case "stopped":
+            recovery.release(tx, job, "drained", "Its worker was shut down.")
+        case "diverged":
+            recovery.diverge(tx, job, ended.message)
+        case "crashed":
+            recovery.lose(tx, job, ended.message)
+        case "error":
+            endings.fail(tx, job, "trainer_error", ended.message)
+        case "damaged":
+            if damaged := checkpoints.newest(checkpoints.current(tx.session, job)):
+                recovery.drop_damaged(tx, job, damaged)
+                recovery.release(tx, job, "checkpoint_damaged", "A checkpoint was damaged.")
+            else:
+                reason = "The state copied from `init_from` is damaged. Fork the job again."
+                endings.fail(tx, job, "checkpoint_damaged", reason)

@@ -1,0 +1,44 @@
+"""The one place where a job's state changes."""
+
+from gradrail.events import StateChange
+from gradrail.resources import FINISHED, JobState
+
+from ..context import Transaction
+from ..refusals import Conflict
+from ..storage.tables import JobRow
+from ..wakeups import QUEUE
+from . import journal
+
+TRANSITIONS: dict[JobState, set[JobState]] = {
+    "queued": {"queued", "running", "paused", "cancelled"},
+    "running": {"queued", "paused", "cancelling", "succeeded", "failed"},
+    "paused": {"queued", "cancelled"},
+    "cancelling": {"cancelled"},
+    "succeeded": set(),
+    "failed": set(),
+    "cancelled": set(),
+}
+LEASED: tuple[JobState, ...] = ("running", "cancelling")
+
+
+def move(
+    tx: Transaction,
+    job: JobRow,
+    state: JobState,
+    code: str | None = None,
+    reason: str | None = None,
+) -> None:
+    """Leaving the leased states is what fences an attempt: its later writes are refused."""
+    if state not in TRANSITIONS[job.state]:
+        raise Conflict(f"Job {job.id} is {job.state}, so it cannot become {state}.")
+    job.state, job.reason_code, job.reason = state, code, reason and journal.storable(reason)
+    if state not in LEASED:
+        job.worker_id = job.claim_key = job.heard_at = job.stalls_at = job.stop_for = None
+    if state == "queued":
+        tx.news.add(QUEUE)
+    if state in FINISHED:
+        job.finished_at = tx.now
+    change = StateChange(
+        state=state, reason=job.reason, reason_code=code, step=job.step, attempt=job.attempt
+    )
+    journal.record(tx, job, change)

@@ -1,0 +1,95 @@
+"""What users can do to a job once it is submitted."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from gradrail.resources import FINISHED
+
+from ..context import Service, Transaction
+from ..refusals import Conflict
+from ..storage.files import job_key
+from ..storage.tables import CheckpointRow, JobRow
+from . import checkpoints, endings, journal, recovery, states, tunings
+
+
+def cancel(service: Service, job_id: str, to_step: int | None = None) -> None:
+    recovery.vet_checkpoints(service, job_id, to_step)
+    with service.changing(job_id) as (tx, job):
+        if job.state in ("cancelling", "cancelled"):
+            return
+        _require_unfinished(job, "cancelled")
+        result = endings.best_checkpoint(tx, job) if to_step is None else _choose(tx, job, to_step)
+        recovery.go_back(tx, job, result, "The job was cancelled.")
+        endings.fix_result(tx, job, result)
+        reason = "Cancelled before its first checkpoint, so there is no result."
+        if result:
+            reason = f"Cancelled. The result is the checkpoint of step {result.step}."
+        states.move(tx, job, "cancelling" if job.worker_id else "cancelled", "cancelled", reason)
+
+
+def pause(service: Service, job_id: str) -> None:
+    with service.changing(job_id) as (tx, job):
+        _require_unfinished(job, "paused")
+        if job.state == "running":
+            job.stop_for = "pause"  # it is paused when the trainer's checkpoint arrives
+        elif job.state == "queued":
+            states.move(tx, job, "paused", "paused", f"Paused at step {job.step}.")
+
+
+def resume(service: Service, job_id: str) -> None:
+    with service.changing(job_id) as (tx, job):
+        _require_unfinished(job, "resumed")
+        if job.state == "paused":
+            states.move(tx, job, "queued")
+        elif job.stop_for == "pause":
+            job.stop_for = None
+
+
+def roll_back(service: Service, job_id: str, to_step: int | None = None) -> None:
+    recovery.vet_checkpoints(service, job_id, to_step)
+    with service.changing(job_id) as (tx, job):
+        _require_unfinished(job, "rolled back")
+        recovery.roll_back(
+            tx, job, _choose(tx, job, to_step), "The job was rolled back on request."
+        )
+        message = f"Rolled back to step {job.step} on request. Training goes on from there."
+        journal.alert(tx, job, "rollback", "info", message)
+        states.move(tx, job, "queued", "rolled_back", message)
+
+
+def tune(service: Service, job_id: str, patch: Mapping[str, Any]) -> None:
+    with service.changing(job_id) as (tx, job):
+        _require_unfinished(job, "tuned")
+        tunings.add(tx, job, patch)
+
+
+def withdraw(service: Service, job_id: str) -> None:
+    with service.changing(job_id) as (tx, job):
+        if job.state != "succeeded":
+            raise Conflict(f"Job {job.id} is {job.state}. Only a succeeded job is ever published.")
+        job.published_as, job.updated_at = None, tx.now
+
+
+def delete(service: Service, job_id: str) -> None:
+    with service.changing(job_id) as (tx, job):
+        if job.state not in FINISHED:
+            raise Conflict(f"Job {job.id} is {job.state}. Cancel it, or let it finish, first.")
+        tx.session.delete(job)
+        tx.unwanted_files.append(job_key(job.id))
+
+
+def _choose(tx: Transaction, job: JobRow, to_step: int | None) -> CheckpointRow | None:
+    """The user's choice stands, so a checkpoint set aside as a better result is let go."""
+    checkpoint = checkpoints.chosen(tx.session, job, to_step, "to_step")
+    if aside := checkpoints.set_aside(tx.session, job):
+        checkpoints.discard(tx, job, aside)
+    return checkpoint
+
+
+def _require_unfinished(job: JobRow, done: str) -> None:
+    if job.state in FINISHED or job.state == "cancelling":
+        state = f"has {job.state}" if job.state in ("succeeded", "failed") else f"is {job.state}"
+        raise Conflict(
+            f"Job {job.id} {state}, so it cannot be {done}. "
+            "`fork` starts a new job from one of its checkpoints."
+        )

@@ -1,0 +1,108 @@
+"""Adds a job to the queue."""
+
+import secrets
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from sqlalchemy import select
+from sqlalchemy.exc import IntegrityError
+
+from gradrail._protocol import STATE_FILE
+from gradrail._spec import Spec, parse_spec
+from gradrail._spec.job import InitFrom
+from gradrail.errors import SpecError
+from gradrail.resources import FileInfo
+
+from ..context import Service, find_job
+from ..refusals import NotFound
+from ..storage.files import job_key
+from ..storage.tables import CheckpointRow, JobRow
+from . import checkpoints, states
+
+INHERITED = "inherited"
+
+
+def resolve(service: Service, document: Mapping[str, Any]) -> tuple[Spec, CheckpointRow | None]:
+    """The spec with its defaults and, for a fork, the checkpoint that it starts from."""
+    spec = parse_spec(document)
+    if not spec.init_from:
+        return spec, None
+    with service.database.reading() as session:
+        try:
+            parent = find_job(session, spec.init_from.job)
+        except NotFound as error:
+            raise SpecError.at("init_from.job", str(error)) from None
+        source = checkpoints.chosen(session, parent, spec.init_from.step, "init_from.step")
+    if not source:
+        raise SpecError.at("init_from.job", f"{parent.id} has no healthy checkpoint to start from.")
+    theirs = parse_spec(parent.spec).weight_shapes()
+    for field, mine in spec.weight_shapes().items():
+        if mine != theirs.get(field):
+            raise SpecError.at(
+                field,
+                f"is {mine}, but the weights of job {parent.id} are for {theirs.get(field)}. "
+                "Use the same, or remove `init_from`.",
+            )
+    return spec.model_copy(update={"init_from": InitFrom(job=parent.id, step=source.step)}), source
+
+
+def submit(
+    service: Service, document: Mapping[str, Any], idempotency_key: str | None = None
+) -> tuple[str, bool]:
+    """Returns the job's id, and whether the job is new."""
+    if first := _submitted_with(service, idempotency_key):
+        return first, False
+    spec, source = resolve(service, document)
+    job_id = secrets.token_hex(6)
+    inherited = (
+        _inherit(service, spec.init_from, source, job_id) if spec.init_from and source else None
+    )
+    resolved = spec.model_dump(mode="json")
+    try:
+        with service.transaction() as tx:
+            job = JobRow(
+                id=job_id,
+                idempotency_key=idempotency_key,
+                submitted_spec=dict(document),
+                initial_spec=resolved,
+                spec=resolved,
+                inherited=inherited and inherited.model_dump(),
+                name=spec.name,
+                priority=spec.priority,
+                accelerator=spec.resources.accelerator,
+                replicas=spec.resources.replicas,
+                state="queued",
+                created_at=tx.now,
+                updated_at=tx.now,
+            )
+            tx.session.add(job)
+            tx.session.flush()
+            states.move(tx, job, "queued")
+    except IntegrityError:
+        if not (first := _submitted_with(service, idempotency_key)):
+            raise
+        service.store.remove(job_key(job_id))
+        return first, False
+    return job_id, True
+
+
+def _submitted_with(service: Service, idempotency_key: str | None) -> str | None:
+    if idempotency_key is None:
+        return None
+    with service.database.reading() as session:
+        return session.scalar(select(JobRow.id).filter_by(idempotency_key=idempotency_key))
+
+
+def _inherit(service: Service, origin: InitFrom, source: CheckpointRow, job_id: str) -> FileInfo:
+    """Gives the fork its own copy, so that nothing done to its parent can take it away."""
+    state, key = FileInfo(**source.files[STATE_FILE]), job_key(job_id, INHERITED, STATE_FILE)
+    original = job_key(origin.job, source.id, STATE_FILE)
+    with suppress(FileNotFoundError), service.store.open(original) as file:
+        service.store.put(key, file)
+    if not service.store.is_intact(key, state):
+        service.store.remove(job_key(job_id))
+        raise SpecError.at(
+            "init_from.step", f"the checkpoint of step {source.step} is damaged. Use another."
+        )
+    return state

@@ -1,0 +1,47 @@
+"""Measures a job against the `targets` of its spec."""
+
+import math
+import statistics
+
+from sqlalchemy.orm import Session
+
+from gradrail.resources import Target
+
+from ..history import current_steps
+from ..storage.tables import JobRow
+
+# One step of a loss or a step time is mostly noise, so the median of this many is taken.
+_WINDOW_STEPS = 100
+
+
+def is_out_of_hours(job: JobRow) -> bool:
+    limit = job.spec["targets"].get("device_hours", {}).get("max")
+    return limit is not None and job.device_seconds / 3600 > limit
+
+
+def measure(session: Session, job: JobRow, step: int) -> list[Target]:
+    """The targets as they stood at `step`. One that was not measured there is missed."""
+    if not job.spec["targets"]:
+        return []
+    steps = current_steps(session, job, max(step - _WINDOW_STEPS, 0), min(step, _WINDOW_STEPS))
+    targets = []
+    for metric, bounds in job.spec["targets"].items():
+        value: float | None = job.device_seconds / 3600
+        if metric != "device_hours":
+            window = steps[-1:] if metric.startswith("eval/") else steps
+            values = [row[metric] for row in window if not math.isnan(row.get(metric, math.nan))]
+            value = statistics.median(values) if values else None
+        low, high = bounds["min"], bounds["max"]
+        met = (
+            value is not None and (low is None or value >= low) and (high is None or value <= high)
+        )
+        targets.append(Target(metric=metric, value=value, met=met, **bounds))
+    return targets
+
+
+def explain_miss(target: Target) -> str:
+    if target.value is None:
+        return f"`{target.metric}` was not measured at the last step"
+    if target.min is not None and target.value < target.min:
+        return f"`{target.metric}` was {target.value:.4g}, below its minimum of {target.min:g}"
+    return f"`{target.metric}` was {target.value:.4g}, above its maximum of {target.max:g}"

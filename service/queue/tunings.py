@@ -1,0 +1,58 @@
+"""Changes to the spec of a job under way, each with the step at which it took effect."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from gradrail._protocol import Applied, Tuning
+from gradrail._spec import parse_spec
+from gradrail._spec.documents import difference
+from gradrail._spec.tuning import tuned
+from gradrail.errors import SpecError
+from gradrail.events import Tuned
+
+from ..context import Transaction
+from ..storage.tables import JobRow
+from . import journal
+
+
+def of(job: JobRow) -> list[Tuning]:
+    return [Tuning(**tuning) for tuning in job.tunings]
+
+
+def pending(job: JobRow) -> list[Tuning]:
+    return [tuning for tuning in of(job) if tuning.step is None]
+
+
+def add(tx: Transaction, job: JobRow, patch: Mapping[str, Any]) -> None:
+    spec = tuned(parse_spec(job.spec), patch)
+    document = spec.model_dump(mode="json")
+    if document == job.spec:
+        return
+    if spec.steps != job.spec["steps"] and spec.steps <= job.step:
+        raise SpecError.at(
+            "steps",
+            f"the job has already reached step {job.step}. Use a number above that, "
+            "or `cancel` to stop it now.",
+        )
+    # What is kept is the values that the patch came to, so that no later default changes them.
+    change = difference(job.spec, document)
+    job.tunings = [*job.tunings, Tuning(number=len(job.tunings) + 1, patch=change).model_dump()]
+    job.spec, job.priority, job.updated_at = document, spec.priority, tx.now
+
+
+def acknowledge(tx: Transaction, job: JobRow, applied: Applied) -> None:
+    _begin_by(tx, job, applied.step, [t for t in of(job) if t.number <= applied.number])
+
+
+def apply_latest(tx: Transaction, job: JobRow) -> None:
+    """After a rollback, what was tuned further on holds from the next step."""
+    _begin_by(tx, job, job.step + 1, [t for t in of(job) if t.step is not None])
+
+
+def _begin_by(tx: Transaction, job: JobRow, step: int, tunings: list[Tuning]) -> None:
+    stored = list(job.tunings)
+    for tuning in tunings:
+        if tuning.step is None or tuning.step > step:
+            stored[tuning.number - 1] = {**tuning.model_dump(), "step": step}
+            journal.record(tx, job, Tuned(step=step, patch=tuning.patch))
+    job.tunings = stored

@@ -1,0 +1,1 @@
+"""The HTTP API. A route parses, calls one function and returns."""

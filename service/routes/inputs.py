@@ -1,0 +1,72 @@
+"""The parameters and bodies that routes share."""
+
+from typing import Annotated, Any
+
+from fastapi import Depends, Path, Query, Request
+from fastapi.concurrency import run_in_threadpool
+from pydantic import ValidationError
+
+from gradrail._spec import documents
+from gradrail._spec.base import Section, StepNumber
+from gradrail._spec.explain import explain
+from gradrail.errors import SpecError
+
+from ..context import Service
+from ..refusals import TooLarge
+from .problems import documented
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+async def _body(request: Request) -> bytes:
+    content = b""
+    async for chunk in request.stream():
+        content += chunk
+        if len(content) > documents.MAX_BYTES:
+            raise TooLarge(documents.TOO_LARGE)
+    return content
+
+
+async def _document(request: Request) -> documents.Document:
+    """JSON if it says so. Anything else is YAML, so `curl --data-binary @job.yaml` just works."""
+    is_json = request.headers.get("content-type", "").partition(";")[0].lower().endswith("json")
+    return await run_in_threadpool(documents.load_document, await _body(request), is_json=is_json)
+
+
+async def _to_step(request: Request) -> int | None:
+    """Read whatever the content type, because ignoring it would go back to another step."""
+    content = await _body(request)
+    if content.strip() in (b"", b"null"):
+        return None
+    try:
+        return GoBack.model_validate(documents.load_document(content, is_json=True)).to_step
+    except ValidationError as error:
+        raise SpecError(explain(error, GoBack)) from None
+
+
+class GoBack(Section):
+    """Where to go back to."""
+
+    to_step: StepNumber | None = None
+    """The step of a healthy checkpoint. Left out: the newest."""
+
+
+def request_body(
+    schema: dict[str, Any], examples: dict[str, Any], *media_types: str, required: bool = True
+) -> dict[str, Any]:
+    """Describes a body that a dependency above reads, which FastAPI therefore cannot see."""
+    named = {name: {"summary": name, "value": value} for name, value in examples.items()}
+    content = {media_type: {"schema": schema, "examples": named} for media_type in media_types}
+    return {"requestBody": {"required": required, "content": content}}
+
+
+TheService = Annotated[Service, Depends(_service)]
+Body = Annotated[documents.Document, Depends(_document)]
+ToStep = Annotated[int | None, Depends(_to_step)]
+JobId = Annotated[str, Path(description="The job's id.", examples=["3f9a1c07be52"])]
+After = Annotated[str | None, Query(description="The `next` of the page before.")]
+Limit = Annotated[int, Query(ge=1, le=10_000, description="The most items to return.")]
+NO_JOB = documented(not_found="There is no such job.")

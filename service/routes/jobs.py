@@ -1,0 +1,102 @@
+"""Submitting, finding and deleting jobs."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Query, Response
+from fastapi.responses import JSONResponse
+
+from gradrail._spec import Spec
+from gradrail._spec.job import NO_CONTROL_CHARACTERS
+from gradrail.resources import Job, JobState, Page
+
+from .. import views
+from ..queue import steering, submission
+from .inputs import NO_JOB, After, Body, JobId, TheService, request_body
+from .problems import documented
+
+router = APIRouter(tags=["jobs"])
+
+_EXAMPLES = {
+    "Defaults": {"task": "wgan", "data": {"builtin": "digits"}},
+    "Two replicas and a fixed clip threshold": {
+        "task": "wgan",
+        "name": "ring",
+        "data": {"builtin": "eight_gaussians"},
+        "clipping": {"method": "global_norm", "threshold": 5},
+        "resources": {"replicas": 2},
+    },
+}
+
+
+@router.post(
+    "/jobs",
+    status_code=201,
+    response_model=Job,
+    responses={
+        200: {
+            "model": Job | Spec,
+            "description": "The first job with this `Idempotency-Key`, or a dry run's spec.",
+        },
+        413: documented(bad_request="The spec is too large.")[400],
+    },
+    openapi_extra=request_body(
+        {"$ref": f"#/components/schemas/{Spec.__name__}"},
+        _EXAMPLES,
+        "application/json",
+        "application/yaml",
+    ),
+)
+def submit_job(
+    service: TheService,
+    document: Body,
+    response: Response,
+    dry_run: Annotated[
+        bool, Query(description="Return the spec with its defaults, and queue nothing.")
+    ] = False,
+    idempotency_key: Annotated[
+        str | None,
+        Header(
+            min_length=1,
+            max_length=200,
+            pattern=NO_CONTROL_CHARACTERS,
+            description="Repeating a request with the same key returns the first job.",
+        ),
+    ] = None,
+) -> Job | Response:
+    """Validates the spec in the body, JSON or YAML, and queues it."""
+    if dry_run:
+        return JSONResponse(submission.resolve(service, document)[0].model_dump(mode="json"))
+    job_id, is_new = submission.submit(service, document, idempotency_key)
+    response.status_code = 201 if is_new else 200
+    response.headers["Location"] = f"/jobs/{job_id}"
+    return views.job(service, job_id)
+
+
+@router.get("/jobs")
+def list_jobs(
+    service: TheService,
+    state: Annotated[JobState | None, Query(description="Only jobs in this state.")] = None,
+    name: Annotated[
+        str | None, Query(pattern=NO_CONTROL_CHARACTERS, description="Only jobs of this name.")
+    ] = None,
+    after: After = None,
+    limit: Annotated[int, Query(ge=1, le=1000, description="The most jobs to return.")] = 100,
+) -> Page[Job]:
+    """Jobs, newest first."""
+    return views.jobs(service, state, name, after, limit)
+
+
+@router.get("/jobs/{job_id}", responses=NO_JOB)
+def show_job(service: TheService, job_id: JobId) -> Job:
+    """One job, with its latest metrics and, if it waits or has ended, the reason."""
+    return views.job(service, job_id)
+
+
+@router.delete(
+    "/jobs/{job_id}",
+    status_code=204,
+    responses=NO_JOB | documented(conflict="It has not finished."),
+)
+def delete_job(service: TheService, job_id: JobId) -> None:
+    """Removes a finished job with its metrics, log and files."""
+    steering.delete(service, job_id)

@@ -1,0 +1,89 @@
+"""Every error leaves as an RFC 9457 problem document."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import TimeoutError as PoolTimeoutError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from gradrail._spec.explain import MAX_PROBLEMS, plain_message
+from gradrail.errors import FieldProblem, SpecError
+from gradrail.resources import Problem
+
+from ..refusals import Refusal
+
+logger = logging.getLogger(__name__)
+
+MEDIA_TYPE = "application/problem+json"
+
+
+def documented(**meanings: str) -> dict[int | str, dict[str, Any]]:
+    """A route's `responses`, from arguments such as `conflict="The job has finished."`."""
+    content = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
+    return {
+        HTTPStatus[name.upper()].value: {"description": meaning, "content": content}
+        for name, meaning in meanings.items()
+    }
+
+
+def install(app: FastAPI) -> None:
+    @app.exception_handler(Refusal)
+    def refused(_: Request, error: Refusal) -> Response:
+        return _problem(error.status, str(error))
+
+    @app.exception_handler(SpecError)
+    def invalid_spec(_: Request, error: SpecError) -> Response:
+        return _problem(422, str(error), error.problems)
+
+    @app.exception_handler(RequestValidationError)
+    def invalid_request(request: Request, error: RequestValidationError) -> Response:
+        problems = [
+            FieldProblem(
+                field=ascii(".".join(map(str, e["loc"][1:])))[1:-1], message=plain_message(e)
+            )
+            for e in error.errors()[:MAX_PROBLEMS]
+        ]
+        return invalid_spec(request, SpecError(problems))
+
+    @app.exception_handler(HTTPException)
+    def http_error(_: Request, error: HTTPException) -> Response:
+        if error.status_code == 204:
+            return Response(status_code=204)
+        detail = f"{error.detail}. /docs lists the routes."
+        return _problem(error.status_code, detail, headers=error.headers)
+
+    @app.exception_handler(ClientDisconnect)
+    def hung_up(_: Request, _error: ClientDisconnect) -> Response:
+        return _problem(400, "The request was cut short.")
+
+    def unavailable(_: Request, error: Exception) -> Response:
+        logger.error("Storage is unavailable: %s", getattr(error, "orig", error))
+        what = "file store" if isinstance(error, OSError) else "database"
+        return _problem(
+            503, f"The {what} is unavailable. Try again; the server's log has the cause."
+        )
+
+    for kind in (OperationalError, PoolTimeoutError, OSError):
+        app.add_exception_handler(kind, unavailable)
+
+    @app.exception_handler(Exception)
+    def bug(_: Request, _error: Exception) -> Response:
+        return _problem(500, "The server failed. Its log has the cause.")
+
+
+def _problem(
+    status: int,
+    detail: str,
+    errors: Sequence[FieldProblem] = (),
+    headers: Mapping[str, str] | None = None,
+) -> Response:
+    body = Problem(
+        title=HTTPStatus(status).phrase, status=status, detail=detail, errors=list(errors)
+    )
+    return Response(body.model_dump_json(), status, headers, MEDIA_TYPE)

@@ -1,0 +1,68 @@
+"""Checkpoints, their files, and published models."""
+
+import mimetypes
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Query
+from fastapi.responses import StreamingResponse
+
+from gradrail._spec.base import MAX_STEPS
+from gradrail._spec.job import IDENTIFIER
+from gradrail.resources import Checkpoint, Job, Page
+
+from .. import views
+from ..storage.files import chunks
+from .inputs import NO_JOB, JobId, TheService
+from .problems import documented
+
+router = APIRouter(tags=["results"])
+
+FileName = Annotated[
+    str,
+    Path(description="`model.keras`, `samples.png` or `samples.npy`.", examples=["samples.png"]),
+]
+ModelName = Annotated[str, Path(pattern=IDENTIFIER, description="A job's `publish_as`.")]
+_FILE = {
+    200: {"description": "The file.", "content": {"application/octet-stream": {}, "image/png": {}}},
+    **documented(
+        not_found="There is no such job, result, checkpoint or file.",
+        gone="The stored file does not match its checksum.",
+    ),
+}
+
+
+@router.get("/jobs/{job_id}/checkpoints", responses=NO_JOB)
+def list_checkpoints(service: TheService, job_id: JobId) -> Page[Checkpoint]:
+    """The checkpoints on the job's current line of history, oldest first."""
+    return views.job_checkpoints(service, job_id)
+
+
+@router.get("/jobs/{job_id}/files/{name}", response_class=StreamingResponse, responses=_FILE)
+def download_file(
+    service: TheService,
+    job_id: JobId,
+    name: FileName,
+    step: Annotated[
+        int | None,
+        Query(ge=0, le=MAX_STEPS, description="A checkpoint's step. Left out: the result."),
+    ] = None,
+) -> StreamingResponse:
+    """A file of the job's result, or of one of its checkpoints."""
+    file, info = views.open_file(service, job_id, name, step)
+    return StreamingResponse(
+        chunks(file),
+        media_type=mimetypes.guess_type(name)[0] or "application/octet-stream",
+        headers={"Content-Length": str(info.size), "ETag": f'"{info.sha256}"'},
+    )
+
+
+@router.get("/models/{model}", responses=documented(not_found="Nothing is published so."))
+def show_model(service: TheService, model: ModelName) -> Job:
+    """The newest succeeded job with this `publish_as` that met its targets."""
+    return views.model(service, model)
+
+
+@router.get("/models/{model}/files/{name}", response_class=StreamingResponse, responses=_FILE)
+def download_model_file(service: TheService, model: ModelName, name: FileName) -> StreamingResponse:
+    """A file of that job's result."""
+    return download_file(service, views.model(service, model).id, name)

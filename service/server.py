@@ -1,0 +1,87 @@
+"""Runs the application under uvicorn."""
+
+import ipaddress
+import logging
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import uvicorn
+from sqlalchemy import URL
+
+from gradrail.errors import GradrailError
+
+from .app import create_app
+from .context import Service
+from .storage.database import Database
+from .storage.files import FileStore
+
+logger = logging.getLogger(__name__)
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        config = uvicorn.Config(
+            create_app(service), log_config=None, access_log=False, timeout_graceful_shutdown=5
+        )
+        super().__init__(config)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._service.wakeups.close()
+        await super().shutdown(sockets)
+
+
+def open_service(
+    home: Path,
+    database_url: str | None = None,
+    store_url: str | None = None,
+    lease_seconds: float = 30.0,
+    webhook_url: str | None = None,
+) -> Service:
+    """The database, migrated, and the file store. Both are in `home` unless given by URL."""
+    if webhook_url and not webhook_url.startswith(("http://", "https://")):
+        raise GradrailError("--webhook-url must start with http:// or https://.")
+    home = home.resolve()
+    database = Database(database_url or URL.create("sqlite", database=str(home / "gradrail.db")))
+    database.migrate()
+    return Service(
+        database, FileStore(store_url or str(home / "files")), lease_seconds, webhook_url
+    )
+
+
+@contextmanager
+def serving(service: Service, host: str, port: int) -> Iterator[str]:
+    """Serves from a thread of its own, and yields the URL. Port 0 picks a free one."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        raise GradrailError(
+            f"Cannot listen on {host}:{port}: {error.strerror}. Use another --host or --port."
+        ) from None
+    # Accepted sockets inherit this. Without it a small answer can wait 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    address, port, *_ = listener.getsockname()
+    if not ipaddress.ip_address(address).is_loopback:
+        logger.warning("The server checks no credentials: whoever can reach %s can use it.", host)
+    server = _Server(service)
+    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+    thread.start()
+    try:
+        while not server.started:
+            if not thread.is_alive():
+                raise GradrailError("The server could not start.")
+            time.sleep(0.01)
+        # A server on every address is reached from this machine by its loopback one.
+        address = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
+        url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
+        logger.info("Serving at %s", url)
+        yield url
+    finally:
+        server.should_exit = True
+        thread.join()
+        service.database.engine.dispose()

@@ -1,0 +1,160 @@
+"""The declared schema. A change here needs a revision in `migrations/`.
+
+Times are seconds since the epoch on the server's clock.
+"""
+
+from typing import Any, ClassVar
+
+from sqlalchemy import JSON, BigInteger, Double, ForeignKey, Index, Integer, MetaData, Text
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+
+from gradrail.resources import JobState
+
+# SQLite numbers rows by itself only for the type INTEGER, which has 64 bits there.
+_SERIAL = BigInteger().with_variant(Integer(), "sqlite")
+
+
+class Base(DeclarativeBase):
+    metadata = MetaData(
+        naming_convention={
+            "pk": "%(table_name)s_pk",
+            "fk": "%(table_name)s_%(column_0_name)s_fk",
+            "uq": "%(table_name)s_%(column_0_name)s_uq",
+        }
+    )
+    type_annotation_map: ClassVar[dict[Any, Any]] = {
+        int: BigInteger(),
+        float: Double(),
+        str: Text(),
+        JobState: Text(),
+        dict[str, Any]: JSON(none_as_null=True),
+        list[dict[str, Any]]: JSON(none_as_null=True),
+    }
+
+
+class JobRow(Base):
+    __tablename__ = "jobs"
+
+    number: Mapped[int] = mapped_column(_SERIAL, primary_key=True)  # the place in the queue
+    id: Mapped[str] = mapped_column(unique=True)
+    idempotency_key: Mapped[str | None] = mapped_column(unique=True)
+    submitted_spec: Mapped[dict[str, Any]]
+    initial_spec: Mapped[dict[str, Any]]  # with defaults, before any tuning
+    spec: Mapped[dict[str, Any]]
+    inherited: Mapped[dict[str, Any] | None]  # a fork's copy of its parent's state
+
+    # Copied from the spec, to be searched by.
+    name: Mapped[str | None]
+    priority: Mapped[int]
+    accelerator: Mapped[str]
+    replicas: Mapped[int | None]
+
+    state: Mapped[JobState]
+    reason: Mapped[str | None]
+    reason_code: Mapped[str | None]
+    step: Mapped[int] = mapped_column(default=0)
+    latest: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    last_event: Mapped[int] = mapped_column(default=0)
+    last_line: Mapped[int] = mapped_column(default=0)
+
+    # The lease. It is held while `worker_id` is set.
+    attempt: Mapped[int] = mapped_column(default=0)
+    worker_id: Mapped[str | None]
+    claim_key: Mapped[str | None]
+    replicas_in_use: Mapped[int] = mapped_column(default=0)
+    last_report: Mapped[int] = mapped_column(default=0)
+    heard_at: Mapped[float | None]
+    stalls_at: Mapped[float | None]
+    stop_for: Mapped[str | None]  # "pause" or "preemption"
+
+    # What no restore may undo.
+    tunings: Mapped[list[dict[str, Any]]] = mapped_column(default=list)
+    backoff: Mapped[float] = mapped_column(default=1.0)
+    data_salt: Mapped[int] = mapped_column(default=0)
+    rollbacks: Mapped[int] = mapped_column(default=0)
+    drill_over: Mapped[bool] = mapped_column(default=False)
+    retried_from: Mapped[int | None]  # the step that the last divergence went back to
+    lost_attempts: Mapped[int] = mapped_column(default=0)  # since the last new checkpoint
+    device_seconds: Mapped[float] = mapped_column(default=0.0)
+
+    result: Mapped[dict[str, Any] | None]
+    targets: Mapped[list[dict[str, Any]]] = mapped_column(default=list)
+    published_as: Mapped[str | None]
+
+    created_at: Mapped[float]
+    started_at: Mapped[float | None]
+    finished_at: Mapped[float | None]
+    updated_at: Mapped[float]
+
+
+Index("jobs_queue", JobRow.state, JobRow.priority.desc(), JobRow.number)
+Index("jobs_by_state", JobRow.state, JobRow.number)
+Index("jobs_by_name", JobRow.name, JobRow.number)
+Index("jobs_by_worker", JobRow.worker_id)
+Index("jobs_published", JobRow.published_as, JobRow.finished_at)
+
+
+class _OfJob(Base):
+    __abstract__ = True
+
+    job: Mapped[int] = mapped_column(
+        ForeignKey("jobs.number", ondelete="CASCADE"), primary_key=True, sort_order=-1
+    )
+
+
+class EventRow(_OfJob):
+    __tablename__ = "events"
+
+    number: Mapped[int] = mapped_column(primary_key=True)
+    type: Mapped[str]
+    attempt: Mapped[int]
+    created_at: Mapped[float]
+    body: Mapped[bytes]  # JSON or, for metrics, what `blocks.pack` makes
+    # For metrics, the block's last step that is not superseded. Null if all of them are.
+    live_through: Mapped[int | None]
+
+
+Index("events_live", EventRow.job, EventRow.live_through)
+Index("events_by_type", EventRow.job, EventRow.type, EventRow.number)
+
+
+class CheckpointRow(_OfJob):
+    __tablename__ = "checkpoints"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    step: Mapped[int]
+    healthy: Mapped[bool]
+    files: Mapped[dict[str, Any]]
+    created_at: Mapped[float]
+    # If the job went back past it but may yet need it as its result: the last event before then.
+    set_aside_after: Mapped[int | None]
+
+
+class LogLineRow(_OfJob):
+    __tablename__ = "log_lines"
+
+    number: Mapped[int] = mapped_column(primary_key=True)
+    attempt: Mapped[int]
+    text: Mapped[str]
+
+
+class WorkerRow(Base):
+    __tablename__ = "workers"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    accelerator: Mapped[str]
+    replicas: Mapped[int]
+    only_job: Mapped[str | None]
+    last_seen_at: Mapped[float]
+
+
+class DeliveryRow(Base):
+    """A webhook call that has not yet been accepted."""
+
+    __tablename__ = "deliveries"
+
+    number: Mapped[int] = mapped_column(_SERIAL, primary_key=True)
+    body: Mapped[dict[str, Any]]
+    tries: Mapped[int] = mapped_column(default=0)
+    due_at: Mapped[float]

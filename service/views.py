@@ -1,0 +1,103 @@
+"""Jobs, workers, checkpoints and files as the API shows them."""
+
+from typing import BinaryIO
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from gradrail._protocol import STATE_FILE
+from gradrail._spec.explain import show
+from gradrail.resources import Checkpoint, FileInfo, Job, JobState, Page, Worker
+
+from .context import Service, find_job
+from .history import read_cursor
+from .queue import checkpoints, placement
+from .refusals import Gone, NotFound
+from .storage.files import job_key
+from .storage.tables import JobRow
+
+
+def job(service: Service, job_id: str) -> Job:
+    with service.database.reading() as session:
+        return _describe(service, session, [find_job(session, job_id)])[0]
+
+
+def jobs(
+    service: Service, state: JobState | None, name: str | None, after: str | None, limit: int
+) -> Page[Job]:
+    """Newest first."""
+    filters = {field: value for field, value in (("state", state), ("name", name)) if value}
+    query = select(JobRow).filter_by(**filters).order_by(JobRow.number.desc())
+    if after:
+        query = query.where(JobRow.number < read_cursor(after)[0])
+    with service.database.reading() as session:
+        rows = list(session.scalars(query.limit(limit + 1)))
+        items = _describe(service, session, rows[:limit])
+    return Page[Job](items=items, next=str(rows[limit - 1].number) if rows[limit:] else None)
+
+
+def model(service: Service, name: str) -> Job:
+    query = select(JobRow).filter_by(published_as=name)
+    newest_first = query.order_by(JobRow.finished_at.desc(), JobRow.number.desc())
+    with service.database.reading() as session:
+        if row := session.scalar(newest_first.limit(1)):
+            return _describe(service, session, [row])[0]
+    raise NotFound(
+        f"Nothing is published as {show(name)}. A job is, once it has that `publish_as`, "
+        "succeeds and meets its targets."
+    )
+
+
+def workers(service: Service) -> Page[Worker]:
+    with service.database.reading() as session:
+        fleet = placement.fleet(service, session)
+    items = [Worker.model_validate({**vars(row), "job": held and held.id}) for row, held in fleet]
+    return Page[Worker](items=items, next=None)
+
+
+def job_checkpoints(service: Service, job_id: str) -> Page[Checkpoint]:
+    with service.database.reading() as session:
+        rows = checkpoints.current(session, find_job(session, job_id))
+    return Page[Checkpoint](items=[checkpoints.describe(row) for row in rows], next=None)
+
+
+def open_file(
+    service: Service, job_id: str, name: str, step: int | None
+) -> tuple[BinaryIO, FileInfo]:
+    """A file of the result or of the checkpoint at `step`, checked against its checksum."""
+    with service.database.reading() as session:
+        row = find_job(session, job_id)
+        by_step = {checkpoint.step: checkpoint for checkpoint in checkpoints.current(session, row)}
+    steps = ", ".join(map(str, by_step))
+    others = f"Ask for a `step` among: {steps}." if by_step else "It has no checkpoints."
+    if step is None:
+        if not row.result:
+            raise NotFound(f"Job {job_id} is {row.state} and has no result. {others}")
+        step = row.result["step"]
+    if step not in by_step:
+        raise NotFound(f"Job {job_id} has no checkpoint at step {step}. {others}")
+    files = by_step[step].files
+    if name not in files:
+        names = ", ".join(file for file in files if file != STATE_FILE)
+        raise NotFound(f"Job {job_id} has no file {show(name)}. It has: {names}.")
+    key, info = job_key(job_id, by_step[step].id, name), FileInfo(**files[name])
+    if not service.store.is_intact(key, info):
+        raise Gone(f"{name} of step {step} is missing from the file store or damaged. {others}")
+    return service.store.open(key), info
+
+
+def _describe(service: Service, session: Session, rows: list[JobRow]) -> list[Job]:
+    any_waiting = any(row.state == "queued" for row in rows)
+    fleet = placement.fleet(service, session) if any_waiting else []
+    described = []
+    for row in rows:
+        derived = {
+            "worker": row.worker_id,
+            "device_hours": row.device_seconds / 3600,
+            "published": row.published_as is not None,
+        }
+        if row.state == "queued":
+            derived["reason_code"], why = placement.why_waiting(row, fleet)
+            derived["reason"] = f"{row.reason} {why}" if row.reason else why
+        described.append(Job.model_validate({**vars(row), **derived}))
+    return described
