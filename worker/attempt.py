@@ -1,0 +1,151 @@
+"""Sees one attempt through, relaying between the trainer and the server."""
+
+import itertools
+import queue
+import shutil
+import threading
+import time
+from collections.abc import Callable
+
+from gradrail._checksums import describe_file
+from gradrail._cli.lifetime import Shutdown
+from gradrail._protocol import STATE_FILE, Assignment, Block, Commands, Ended, Report, Saved
+from gradrail.errors import ApiError
+
+from .link import GaveUp, Link
+from .outbox import Outbox
+from .process import TrainerProcess
+
+_HEARTBEAT_SECONDS = 0.25
+# Checkpoints that may wait on disk for the server. When there are more, the trainer waits.
+_MAX_WAITING_CHECKPOINTS = 16
+
+
+class Attempt:
+    """The calling thread reports. Others read the trainer and upload, so heartbeats never wait."""
+
+    def __init__(
+        self, link: Link, job: Assignment, trainer: TrainerProcess, shutdown: Shutdown
+    ) -> None:
+        self._link, self._job, self._trainer, self._shutdown = link, job, trainer, shutdown
+        self._outbox = Outbox()
+        self._uploads: queue.Queue[Saved | Ended] = queue.Queue(_MAX_WAITING_CHECKPOINTS)
+        self._assigned, self._over = threading.Event(), threading.Event()
+        self._sent = Commands()
+        self._stop_deadline: float | None = None
+
+    def run(self, on_first_step: Callable[[], None]) -> str:
+        """Returns how the attempt ended, in words. The trainer process is gone by then."""
+        threads = [
+            threading.Thread(target=work, daemon=True)
+            for work in (self._read_log, self._read_messages, self._upload)
+        ]
+        for thread in threads:
+            thread.start()
+        try:
+            return self._report(threads[0], on_first_step)
+        except ApiError as error:
+            return f"the server refused its report. {error}"
+        except GaveUp:
+            return "abandoned, with the server away"
+        finally:
+            self._over.set()
+            self._outbox.put(Ended(outcome="stopped"))  # frees a reader that waits for room
+            self._trainer.kill()
+            for thread in threads[:2]:
+                thread.join(timeout=5)
+            self._trainer.close()
+
+    def _report(self, log_reader: threading.Thread, on_first_step: Callable[[], None]) -> str:
+        stepped = False
+        for number in itertools.count(1):
+            messages = self._outbox.take(_HEARTBEAT_SECONDS)
+            ended = messages[-1] if messages and isinstance(messages[-1], Ended) else None
+            if ended:  # the server hears of an ending only once the process is gone
+                self._trainer.kill()
+                log_reader.join(timeout=5)
+            lines = self._outbox.take_lines(everything=ended is not None)
+            report = Report(number=number, messages=messages, log=lines)
+            commands = self._link.report(self._job, report, self._shutdown.forced)
+            if ended:
+                break
+            self._obey(commands)
+            if not stepped and any(isinstance(message, Block) for message in messages):
+                stepped = True
+                on_first_step()
+        assert ended
+        return f"{ended.outcome}. {ended.message}" if ended.message else ended.outcome
+
+    def _obey(self, commands: Commands) -> None:
+        if commands.stop == "kill" or self._shutdown.forced.is_set():
+            self._outbox.put(Ended(outcome="stopped"))
+            return
+        if self._shutdown.asked.is_set():
+            commands = Commands(tunings=commands.tunings, stop="save")
+        if commands != self._sent and self._assigned.is_set():
+            self._trainer.send(commands)
+            self._sent = commands
+        if self._sent.stop:
+            patience = self._job.spec["guard"]["stall_seconds"]
+            self._stop_deadline = self._stop_deadline or time.monotonic() + max(patience, 60)
+        if self._stop_deadline and time.monotonic() > self._stop_deadline:
+            message = "The trainer did not save and stop when asked to, and was killed."
+            self._outbox.put(Ended(outcome="crashed", message=message))
+
+    def _read_log(self) -> None:
+        for line in self._trainer.printed_lines():
+            self._outbox.put_line(line)
+
+    def _read_messages(self) -> None:
+        try:
+            ending = self._relay() if self._fetch_start() else Ended(outcome="damaged")
+        except Exception as error:
+            ending = _worker_failure(error)
+        self._uploads.put(ending)
+
+    def _fetch_start(self) -> bool:
+        """Whether the state to start from, if there is one, has arrived intact."""
+        if not self._job.start:
+            return True
+        path = self._trainer.folder / STATE_FILE
+        try:
+            self._link.download_start(self._job, path, self._over)
+        except ApiError as error:
+            if error.status == 410:
+                return False
+            raise
+        return describe_file(path) == self._job.start.state
+
+    def _relay(self) -> Ended:
+        self._trainer.send(self._job)
+        self._assigned.set()
+        for message in self._trainer.messages():
+            if isinstance(message, Ended):
+                return message
+            if isinstance(message, Saved):
+                self._uploads.put(message)
+            else:
+                self._outbox.put(message)
+        return Ended(outcome="crashed", message=self._trainer.kill())
+
+    def _upload(self) -> None:
+        """Passes a checkpoint on only once its files are stored, and an ending after them all."""
+        while True:
+            message = self._uploads.get()
+            saved = message.checkpoint if isinstance(message, Ended) else message
+            try:
+                if saved and not self._over.is_set():
+                    folder = self._trainer.folder / str(saved.step)
+                    for name, info in saved.files.items():
+                        self._link.upload(self._job, saved.step, folder / name, info, self._over)
+                    shutil.rmtree(folder)
+                self._outbox.put(message)
+            except Exception as error:
+                self._outbox.put(_worker_failure(error))
+            if isinstance(message, Ended):
+                return
+
+
+def _worker_failure(error: Exception) -> Ended:
+    """The worker's trouble is not the job's fault, so the job gets another attempt."""
+    return Ended(outcome="crashed", message=f"The worker failed ({error!r:.500}).")

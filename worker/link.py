@@ -1,0 +1,97 @@
+"""The worker's side of the protocol. Every call is safe to repeat, and is until answered."""
+
+import logging
+import threading
+from collections.abc import Callable
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import TypeVar
+
+import httpx2
+from pydantic import BaseModel
+
+from gradrail._http import checked, connect, is_passing, reaching
+from gradrail._protocol import PREFIX, Assignment, Claim, Commands, Report
+from gradrail.errors import ApiError, UnreachableError
+from gradrail.resources import FileInfo
+
+logger = logging.getLogger(__name__)
+
+_TIMEOUT_SECONDS = 15.0
+_UPLOAD_TIMEOUT_SECONDS = 600.0
+_RETRY_SECONDS = 0.5
+_Answer = TypeVar("_Answer")
+
+
+class GaveUp(Exception):
+    """The server is away, and the caller no longer wants to wait for it."""
+
+
+class Link:
+    def __init__(self, url: str, token: str | None) -> None:
+        self._http = connect(url, token, _TIMEOUT_SECONDS)
+        self._away = False
+
+    def claim(self, claim: Claim, give_up: threading.Event) -> Assignment | None:
+        answer = self._persist(lambda: self._post(f"{PREFIX}/claims", claim), give_up)
+        return Assignment.model_validate_json(answer) if answer else None
+
+    def report(self, job: Assignment, report: Report, give_up: threading.Event) -> Commands:
+        answer = self._persist(lambda: self._post(f"{_attempt(job)}/reports", report), give_up)
+        return Commands.model_validate_json(answer)
+
+    def download_start(self, job: Assignment, path: Path, give_up: threading.Event) -> None:
+        def download() -> None:
+            with (
+                self._http.stream("GET", f"{_attempt(job)}/start") as answer,
+                path.open("wb") as file,
+            ):
+                file.writelines(checked(answer).iter_bytes())
+
+        self._persist(download, give_up)
+
+    def upload(
+        self, job: Assignment, step: int, path: Path, info: FileInfo, give_up: threading.Event
+    ) -> None:
+        def upload() -> httpx2.Response:
+            address = f"{_attempt(job)}/checkpoints/{step}/{path.name}?sha256={info.sha256}"
+            with path.open("rb") as file:
+                return checked(
+                    self._http.put(address, content=file, timeout=_UPLOAD_TIMEOUT_SECONDS)
+                )
+
+        self._persist(upload, give_up)
+
+    def leave(self, worker_id: str) -> None:
+        """Takes the worker off the list now. Failing that, it drops off within a lease."""
+        with suppress(httpx2.TransportError), closing(self._http):
+            self._http.delete(f"{PREFIX}/workers/{worker_id}", timeout=2)
+
+    def _post(self, path: str, body: BaseModel) -> bytes:
+        headers = {"Content-Type": "application/json"}
+        return checked(
+            self._http.post(path, content=body.model_dump_json(), headers=headers)
+        ).content
+
+    def _persist(self, call: Callable[[], _Answer], give_up: threading.Event) -> _Answer:
+        while True:
+            try:
+                with reaching(self._http):
+                    answer = call()
+            except (ApiError, UnreachableError) as error:
+                if not is_passing(error):
+                    raise
+                if not self._away:
+                    logger.warning("%s Trying again until it answers.", error)
+                self._away = True
+                if give_up.wait(_RETRY_SECONDS):
+                    raise GaveUp from error
+            else:
+                if self._away:
+                    logger.info("The server answers again.")
+                self._away = False
+                return answer
+
+
+def _attempt(job: Assignment) -> str:
+    return f"{PREFIX}/jobs/{job.job_id}/attempts/{job.attempt}"

@@ -1,0 +1,51 @@
+"""What an attempt has to tell the server and has not yet told it."""
+
+import threading
+from collections import deque
+
+from gradrail._protocol import Ended, Message
+
+# Several minutes of blocks. When it is full the trainer waits, so nothing is dropped.
+MAX_MESSAGES = 2000
+MAX_LOG_LINES = 50_000
+_MESSAGES_IN_A_REPORT = 50
+_LINES_IN_A_REPORT = 1000
+
+
+class Outbox:
+    def __init__(self) -> None:
+        self._messages: deque[Message] = deque()
+        self._lines: deque[str] = deque()
+        self._line_count = 0
+        self._changed = threading.Condition()
+        self._sealed = False
+
+    def put(self, message: Message) -> None:
+        """Nothing can follow an ending."""
+        with self._changed:
+            if not isinstance(message, Ended):
+                self._changed.wait_for(lambda: self._sealed or len(self._messages) < MAX_MESSAGES)
+            if not self._sealed:
+                self._messages.append(message)
+                self._sealed = isinstance(message, Ended)
+                self._changed.notify_all()
+
+    def put_line(self, line: str) -> None:
+        self._line_count += 1
+        if self._line_count <= MAX_LOG_LINES:
+            self._lines.append(line)
+        elif self._line_count == MAX_LOG_LINES + 1:
+            self._lines.append(
+                f"The rest is left out: an attempt's log is {MAX_LOG_LINES:,} lines."
+            )
+
+    def take(self, wait_seconds: float) -> list[Message]:
+        with self._changed:
+            self._changed.wait_for(lambda: self._messages, wait_seconds)
+            count = min(len(self._messages), _MESSAGES_IN_A_REPORT)
+            self._changed.notify_all()
+            return [self._messages.popleft() for _ in range(count)]
+
+    def take_lines(self, *, everything: bool) -> list[str]:
+        count = len(self._lines) if everything else min(len(self._lines), _LINES_IN_A_REPORT)
+        return [self._lines.popleft() for _ in range(count)]

@@ -1,0 +1,80 @@
+"""The worker's life: claim a job, see the attempt through, and again."""
+
+import logging
+import secrets
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Self
+
+from pydantic import ValidationError
+
+from gradrail._cli.lifetime import Shutdown
+from gradrail._protocol import Claim, WorkerInfo
+from gradrail.errors import GradrailError
+
+from . import devices
+from .attempt import Attempt
+from .link import GaveUp, Link
+from .process import TrainerProcess
+
+logger = logging.getLogger(__name__)
+
+# A long poll is answered the moment a job is there. Its length only bounds an idle shutdown.
+_POLL_SECONDS = 2.0
+
+
+class Worker:
+    """Keeps one spare trainer process that has already imported TensorFlow."""
+
+    def __init__(self, accelerator: str, replicas: int | None, name: str | None = None) -> None:
+        kind, count = devices.detect(accelerator, replicas)
+        try:
+            self._info = WorkerInfo(
+                id=secrets.token_hex(6),
+                name=name or socket.gethostname(),
+                accelerator=kind,
+                replicas=count,
+            )
+        except ValidationError:
+            raise GradrailError("A worker's name is at most 200 printable characters.") from None
+        self._spare: TrainerProcess | None = None
+
+    def __enter__(self) -> Self:
+        self._prepare_spare()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._spare:
+            self._spare.close()
+
+    def work(
+        self, url: str, token: str | None, shutdown: Shutdown, only_job: str | None = None
+    ) -> None:
+        """Until the shutdown is asked for. With `only_job`, other jobs are left alone."""
+        link, info = Link(url, token), self._info.model_copy(update={"only_job": only_job})
+        logger.info("Worker %s offers %d x %s.", info.id, info.replicas, info.accelerator)
+        # For one job a second process would only cost memory, and a long poll delay the exit.
+        prepare: Callable[[], None] = (lambda: None) if only_job else self._prepare_spare
+        wait = 0.1 if only_job else _POLL_SECONDS
+        with suppress(GaveUp):
+            while not shutdown.asked.is_set():
+                prepare()
+                claim = Claim(worker=info, key=secrets.token_hex(8), wait_seconds=wait)
+                if job := link.claim(claim, shutdown.asked):
+                    logger.info("Job %s, attempt %d: started.", job.job_id, job.attempt)
+                    # The next spare starts after the first step, so as not to slow compilation.
+                    ending = Attempt(link, job, self._take_spare(), shutdown).run(prepare)
+                    logger.info("Job %s, attempt %d: %s", job.job_id, job.attempt, ending)
+        link.leave(info.id)
+
+    def _prepare_spare(self) -> None:
+        self._spare = self._take_spare()
+
+    def _take_spare(self) -> TrainerProcess:
+        spare, self._spare = self._spare, None
+        if spare and spare.is_alive:
+            return spare
+        if spare:
+            spare.close()
+        return TrainerProcess(self._info.accelerator)
