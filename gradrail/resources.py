@@ -1,28 +1,45 @@
 """What the API returns. Fields that a newer server adds are ignored."""
 
+import json
+import math
 from datetime import datetime
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, WithJsonSchema
 
 from .errors import FieldProblem
 
 JobState = Literal["queued", "running", "paused", "cancelling", "succeeded", "failed", "cancelled"]
 FINISHED: frozenset[JobState] = frozenset({"succeeded", "failed", "cancelled"})
 
-Number = Annotated[
-    float,
-    WithJsonSchema({"anyOf": [{"type": "number"}, {"enum": ["NaN", "Infinity", "-Infinity"]}]}),
-]
+
+def _spelt(number: float) -> float | str:
+    return number if math.isfinite(number) else json.dumps(number)
+
+
+def _spelt_step(step: dict[str, float]) -> dict[str, float | str]:
+    if math.isfinite(sum(step.values())):  # nearly always, and far quicker than a look at each
+        return step  # type: ignore[return-value]
+    return {name: _spelt(value) for name, value in step.items()}
+
+
+# Non-finite numbers travel as "NaN", "Infinity" and "-Infinity". pydantic's setting for that is
+# not used: within a union it follows the outermost type, and FastAPI's turns them into null.
+_NUMBER = {"anyOf": [{"type": "number"}, {"enum": ["NaN", "Infinity", "-Infinity"]}]}
+Number = Annotated[float, PlainSerializer(_spelt, Any, "json"), WithJsonSchema(_NUMBER)]
 # One step's metrics by name, with its number under "step".
-Step = dict[str, bool | int | Number]
+Step = Annotated[
+    dict[str, bool | int | float],
+    PlainSerializer(_spelt_step, Any, "json"),
+    WithJsonSchema(
+        {"type": "object", "additionalProperties": {"anyOf": [_NUMBER, {"type": "boolean"}]}}
+    ),
+]
 Item = TypeVar("Item")
 
 
 class Resource(BaseModel):
-    """Non-finite numbers travel as the strings "NaN", "Infinity" and "-Infinity"."""
-
-    model_config = ConfigDict(ser_json_inf_nan="strings", use_attribute_docstrings=True)
+    model_config = ConfigDict(use_attribute_docstrings=True)
 
 
 class Result(Resource):

@@ -3,22 +3,12 @@
 from gradrail._cli import options
 from gradrail._cli.lifetime import Shutdown, log_to_stderr
 
-from .server import open_service, serving
+from .server import hosted
 
 
-def serve(
-    *,
-    home: options.Home = options.DEFAULT_HOME,
-    host: options.Host = options.DEFAULT_HOST,
-    port: options.Port = options.DEFAULT_PORT,
-    database_url: options.DatabaseUrl = None,
-    store_url: options.StoreUrl = None,
-    lease_seconds: options.LeaseSeconds = 30.0,
-    webhook_url: options.WebhookUrl = None,
-) -> None:
+def serve(*, hosting: options.Hosting = options.DEFAULT_HOSTING) -> None:
     """Run the server alone."""
     log_to_stderr()
-    service = open_service(home, database_url, store_url, lease_seconds, webhook_url)
     shutdown = Shutdown.on_signals()
-    with serving(service, host, port):
+    with hosted(hosting):
         shutdown.asked.wait()

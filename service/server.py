@@ -2,16 +2,17 @@
 
 import ipaddress
 import logging
+import re
 import socket
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import uvicorn
 from sqlalchemy import URL
 
+from gradrail._cli.options import Hosting
 from gradrail.errors import GradrailError
 
 from .app import create_app
@@ -35,22 +36,22 @@ class _Server(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-def open_service(
-    home: Path,
-    database_url: str | None = None,
-    store_url: str | None = None,
-    lease_seconds: float = 30.0,
-    webhook_url: str | None = None,
-) -> Service:
-    """The database, migrated, and the file store. Both are in `home` unless given by URL."""
-    if webhook_url and not webhook_url.startswith(("http://", "https://")):
-        raise GradrailError("--webhook-url must start with http:// or https://.")
-    home = home.resolve()
-    database = Database(database_url or URL.create("sqlite", database=str(home / "gradrail.db")))
+def open_service(hosting: Hosting) -> Service:
+    """The database, migrated, and the file store. Both are in the home unless given by URL."""
+    if hosting.webhook_url and not re.fullmatch(r"https?://[^/\s]\S*", hosting.webhook_url):
+        raise GradrailError("--webhook-url must be an http:// or https:// URL.")
+    home = hosting.home.resolve()
+    sqlite = URL.create("sqlite", database=str(home / "gradrail.db"))
+    database = Database(hosting.database_url or sqlite)
     database.migrate()
-    return Service(
-        database, FileStore(store_url or str(home / "files")), lease_seconds, webhook_url
-    )
+    store = FileStore(hosting.store_url or str(home / "files"))
+    return Service(database, store, hosting.lease_seconds, hosting.webhook_url)
+
+
+@contextmanager
+def hosted(hosting: Hosting) -> Iterator[str]:
+    with serving(open_service(hosting), hosting.host, hosting.port) as url:
+        yield url
 
 
 @contextmanager

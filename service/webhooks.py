@@ -5,7 +5,6 @@ so a slow or absent receiver blocks no job and a restart loses no call.
 """
 
 import html
-import json
 import logging
 
 import httpx2
@@ -40,7 +39,7 @@ def announce(tx: Transaction, job: JobRow, payload: Payload) -> None:
         "mrkdwn": False,
         "id": f"{job.id}/{job.last_event}",
         "job": {"id": job.id, "name": job.name},
-        kind: json.loads(payload.model_dump_json()),
+        kind: payload.model_dump(mode="json"),
     }
     tx.session.add(DeliveryRow(body=body, due_at=tx.now))
 

@@ -20,7 +20,7 @@ from .progress import follow
 from .terminal import say, say_job, tell
 
 # This package imports no other part, so the two that it joins are looked up when they are needed.
-_SERVER = "gradrail.service.server"
+_SERVER = "gradrail.service.server:hosted"
 _WORKER = "gradrail.worker.worker:Worker"
 
 
@@ -46,41 +46,39 @@ def run(
     if out:
         out.mkdir(parents=True, exist_ok=True)  # so that a bad path fails now, not after training
     kind = accelerator if resources.accelerator == "any" else resources.accelerator
-    with resolve_name(_WORKER)(kind, resources.replicas) as worker:
-        server = resolve_name(_SERVER)
-        with (
-            server.serving(server.open_service(home), "127.0.0.1", 0) as url,
-            Client(url) as client,
-        ):
-            job = client.submit(document)
-            if not json:
-                say(f"Job {job.id}")
-            with _working(worker, url, job.id):
-                job = _follow_or_cancel(client, job, json)
-            if job.result:
-                paths = client.download(job, out or Path("out", job.id))
-                (tell if json else say)(f"Saved {', '.join(map(str, paths))}")
-            if job.reason_code in ("trainer_error", "attempts_lost"):
-                tell("The end of its log:")
-                tell("\n".join(line.text for line in [*client.logs(job)][-20:]))
+    with (
+        resolve_name(_WORKER)(kind, resources.replicas) as worker,
+        resolve_name(_SERVER)(options.Hosting(home=home, port=0)) as url,
+        Client(url) as client,
+    ):
+        job = client.submit(document)
+        if not json:
+            say(f"Job {job.id}")
+        with _working(worker, url, job.id):
+            job = _follow_or_cancel(client, job, json)
+        if job.result:
+            paths = client.download(job, out or Path("out", job.id))
+            (tell if json else say)(f"Saved {', '.join(map(str, paths))}")
+        if job.reason_code in ("trainer_error", "attempts_lost"):
+            tell("The end of its log:")
+            tell("\n".join(line.text for line in [*client.logs(job)][-20:]))
     return int(job.state != "succeeded")
 
 
 def up(
     *,
-    home: options.Home = options.DEFAULT_HOME,
-    host: options.Host = options.DEFAULT_HOST,
-    port: options.Port = options.DEFAULT_PORT,
+    hosting: options.Hosting = options.DEFAULT_HOSTING,
     accelerator: options.Accelerator = "auto",
     replicas: options.Replicas = None,
-    webhook_url: options.WebhookUrl = None,
 ) -> None:
     """Run a server and one local worker, until interrupted."""
     log_to_stderr()
-    with resolve_name(_WORKER)(accelerator, replicas) as worker:
-        server = resolve_name(_SERVER)
-        with server.serving(server.open_service(home, webhook_url=webhook_url), host, port) as url:
-            worker.work(url, None, Shutdown.on_signals())
+    shutdown = Shutdown.on_signals()
+    with (
+        resolve_name(_WORKER)(accelerator, replicas) as worker,
+        resolve_name(_SERVER)(hosting) as url,
+    ):
+        worker.work(url, None, shutdown)
 
 
 @contextmanager

@@ -28,7 +28,6 @@ class Server:
 
 LOCAL_SERVER = Server()
 DEFAULT_HOME = Path(".gradrail")
-DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8470
 
 JobId = Annotated[str, Parameter(help="The job's id.")]
 SpecFile = Annotated[Path, Parameter(help="The job spec, in YAML or JSON.")]
@@ -38,25 +37,6 @@ Assignments = Annotated[
     Parameter(name="--set", help="Change a field, as in `--set steps=500`. May be repeated."),
 ]
 Home = Annotated[Path, _option("HOME", "Where the database and files are kept.")]
-Host = Annotated[str, _option("HOST", "The address to listen on.")]
-Port = Annotated[
-    int, _option("PORT", "0 picks a free one.", validator=validators.Number(gte=0, lte=65535))
-]
-DatabaseUrl = Annotated[
-    str | None, _option("DATABASE_URL", "A PostgreSQL or SQLite URL, in place of the home's.")
-]
-StoreUrl = Annotated[
-    str | None, _option("STORE_URL", "A folder for files, in place of the home's.")
-]
-LeaseSeconds = Annotated[
-    float,
-    _option(
-        "LEASE_SECONDS",
-        "How long a worker may be silent before its job is taken back.",
-        validator=validators.Number(gte=1, lte=86_400),
-    ),
-]
-WebhookUrl = Annotated[str | None, _option("WEBHOOK_URL", "Where to post alerts and endings.")]
 Accelerator = Annotated[
     Literal["auto", "cpu", "gpu", "tpu"], _option("ACCELERATOR", "The devices to train on.")
 ]
@@ -68,6 +48,38 @@ Replicas = Annotated[
         validator=validators.Number(gte=1, lte=4096),
     ),
 ]
+
+
+@Parameter(name="*")
+@dataclass(frozen=True)
+class Hosting:
+    """The options of a server."""
+
+    home: Home = DEFAULT_HOME
+    host: Annotated[str, _option("HOST", "The address to listen on.")] = "127.0.0.1"
+    port: Annotated[
+        int, _option("PORT", "0 picks a free one.", validator=validators.Number(gte=0, lte=65535))
+    ] = 8470
+    database_url: Annotated[
+        str | None, _option("DATABASE_URL", "A PostgreSQL or SQLite URL, in place of the home's.")
+    ] = None
+    store_url: Annotated[
+        str | None, _option("STORE_URL", "A folder for files, in place of the home's.")
+    ] = None
+    lease_seconds: Annotated[
+        float,
+        _option(
+            "LEASE_SECONDS",
+            "How long a worker may be silent before its job is taken back.",
+            validator=validators.Number(gte=1, lte=86_400),
+        ),
+    ] = 30.0
+    webhook_url: Annotated[
+        str | None, _option("WEBHOOK_URL", "Where to post alerts and endings.")
+    ] = None
+
+
+DEFAULT_HOSTING = Hosting()
 
 
 def load_spec(path: Path, assignments: list[str] | None) -> dict[str, Any]:

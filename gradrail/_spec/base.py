@@ -36,7 +36,7 @@ def conflict(field: str, message: str) -> PydanticCustomError:
 def suggest(given: object, known: Iterable[str]) -> str:
     """The remedy for a name that is not one of `known`."""
     names = list(known)
-    if close := get_close_matches(str(given)[:100].lower(), names, n=1, cutoff=0.7):
+    if close := get_close_matches(str(given)[:100].lower(), names, n=1, cutoff=0.65):
         return f"Did you mean `{close[0]}`?"
     return f"Use one of: {', '.join(names)}."
 

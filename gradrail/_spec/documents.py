@@ -8,6 +8,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import Node
 from ruamel.yaml.reader import ReaderError
 
 from gradrail.errors import SpecError
@@ -117,7 +118,10 @@ def _load(content: bytes, *, is_json: bool) -> Any:
 def _load_yaml(content: bytes) -> Any:
     yaml = YAML(typ="safe", pure=True)  # the pure loader reads YAML 1.2, where 1e-4 is a number
     yaml.max_depth = MAX_DEPTH
-    return yaml.load(content)
+    if (root := yaml.compose(content)) is None:
+        return None
+    _check_extent(root)  # before it is built, because building follows every `<<` merge
+    return yaml.constructor.construct_document(root)
 
 
 def _printable(text: str) -> str:
@@ -139,10 +143,13 @@ def _check_extent(document: Any) -> None:
     while pending:
         value, depth = pending.pop()
         seen += 1
+        value = value.value if isinstance(value, Node) else value
         if depth > MAX_DEPTH:
             raise SpecError.at("", _TOO_DEEP)
         if seen > MAX_VALUES:
             raise SpecError.at("", f"The spec has more than the limit of {MAX_VALUES:,} values.")
         if isinstance(value, dict | list | tuple):
             children = value.values() if isinstance(value, dict) else value
-            pending.extend((child, depth + 1) for child in children)
+            # A YAML mapping holds (key, value) pairs, which are not a level of their own.
+            below = depth if isinstance(value, tuple) else depth + 1
+            pending.extend((child, below) for child in children)

@@ -30,7 +30,8 @@ class Resources(Section):
     accelerator: Literal["any", "cpu", "gpu", "tpu"] = "any"
     """The kind of device."""
     replicas: Annotated[int, Field(ge=1, le=4096), NUMERIC] | None = None
-    """Devices that share each batch. Left out: all of the worker's, or 1 on a CPU."""
+    """Devices that share each batch. Left out: all of the worker's, or 1 on a CPU.
+    Tunable while the job is paused or queued."""
     hosts: Annotated[int, Field(ge=1, le=1), NUMERIC] = 1
     """Workers that share the job. Only 1 is supported."""
 

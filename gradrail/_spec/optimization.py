@@ -61,8 +61,8 @@ class RMSprop(_Optimizer):
     """Decay of the mean squared gradient."""
     momentum: Decay = 0.0
     """Decay of the velocity; 0 for none."""
-    epsilon: Positive = 1e-7
-    """Added under the root in the denominator."""
+    epsilon: Positive = 1e-14
+    """Added under the root. Keras's 1e-7 would swamp a weight-clipped critic's gradients."""
 
 
 class SGD(_Optimizer):

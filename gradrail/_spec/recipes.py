@@ -8,18 +8,34 @@ from typing import Any
 
 from .base import choice
 
-POINTS: dict[str, Any] = {}
-WEIGHT_CLIPPING: dict[str, Any] = {}
-_TAGS = {"model": "architecture", "lipschitz": "method", "optimizer": "name", "schedule": "name"}
+_POINTS = {
+    "model": {"architecture": "mlp", "width": 64, "latent": 8},
+    "batch_size": 256,
+    "steps": 5000,
+}
+# By the kind of data and the Lipschitz method. Images under the penalty use the fields' defaults.
+RECIPES: dict[tuple[str, str], dict[str, Any]] = {
+    ("images", "gradient_penalty"): {},
+    ("images", "weight_clipping"): {"optimizer": {"name": "rmsprop"}},
+    ("points", "gradient_penalty"): {
+        **_POINTS,
+        "lipschitz": {"method": "gradient_penalty", "weight": 0.1},
+        "optimizer": {"name": "adam", "learning_rate": 2e-3},
+    },
+    ("points", "weight_clipping"): {
+        **_POINTS,
+        "lipschitz": {"method": "weight_clipping", "limit": 0.1},
+        "optimizer": {"name": "adam", "learning_rate": 5e-4},
+    },
+}
+_TAGS = {"model": "architecture", "lipschitz": "method", "optimizer": "name"}
 
 
 def with_recipe(spec: dict[str, Any]) -> dict[str, Any]:
-    """`spec`, with the recipes that suit it filling in what it leaves out."""
-    if _named(spec.get("lipschitz"), "method") == "weight_clipping":
-        spec = _fill(spec, WEIGHT_CLIPPING)
-    if _named(spec.get("data"), "builtin") != "digits":
-        spec = _fill(spec, POINTS)
-    return spec
+    """`spec`, with the recipe that suits it filling in what it leaves out."""
+    kind = "images" if _named(spec.get("data"), "builtin") == "digits" else "points"
+    clipped = _named(spec.get("lipschitz"), "method") == "weight_clipping"
+    return _fill(spec, RECIPES[kind, "weight_clipping" if clipped else "gradient_penalty"])
 
 
 def _named(section: Any, tag: str) -> Any:
@@ -28,13 +44,9 @@ def _named(section: Any, tag: str) -> Any:
 
 def _fill(given: dict[str, Any], recipe: dict[str, Any]) -> dict[str, Any]:
     filled = {**recipe, **given}
-    for field in recipe.keys() & given.keys():
-        section, tag = given[field], _TAGS.get(field)
-        if tag and isinstance(section, str):
-            section = {tag: section}
-        if not (isinstance(section, dict) and isinstance(recipe[field], dict)):
-            continue
+    for field in recipe.keys() & given.keys() & _TAGS.keys():
+        section, tag = given[field], _TAGS[field]
         # A recipe's values are for its own variant: Adam's learning rate is no use to SGD.
-        if not tag or _named(section, tag) in (None, recipe[field][tag]):
-            filled[field] = _fill(section, recipe[field])
+        if _named(section, tag) in (None, recipe[field][tag]) and isinstance(section, dict | str):
+            filled[field] = {**recipe[field], **(section if isinstance(section, dict) else {})}
     return filled

@@ -1,26 +1,33 @@
 """Which fields may change while a job runs, and how."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from gradrail.errors import FieldProblem, SpecError
 
 from . import Spec, parse_spec
-from .documents import leaves, merge
+from .documents import difference, leaves, merge
 from .explain import MAX_PROBLEMS, show
 
 _TUNABLE = re.compile(
     r"(\w+\.)?(optimizer\.learning_rate|clipping\.threshold)"
-    r"|lipschitz\.(weight|limit)|steps|priority"
+    r"|lipschitz\.(weight|limit)|steps|priority|resources\.replicas"
 )
 
 
 def tuned(spec: Spec, patch: Mapping[str, Any]) -> Spec:
     """`spec` after a merge patch. Fields that are not tunable may only keep their value."""
     document = spec.model_dump(mode="json")
-    changed = parse_spec(merge(document, patch))
     before = dict(leaves(document))
+    # Known fields first: for `optimizer.name`, `fork` is a better answer than any about `beta1`.
+    _refuse_fixed((p, value) for p, value in leaves(patch) if before.get(p, value) != value)
+    changed = parse_spec(merge(document, patch))
+    _refuse_fixed(leaves(difference(document, changed.model_dump(mode="json"))))
+    return changed
+
+
+def _refuse_fixed(changes: Iterable[tuple[str, Any]]) -> None:
     problems = [
         FieldProblem(
             field=path,
@@ -28,9 +35,8 @@ def tuned(spec: Spec, patch: Mapping[str, Any]) -> Spec:
             "a new job from one of its checkpoints. Learning rates, clip thresholds, "
             "`lipschitz.weight`, `lipschitz.limit`, `steps` and `priority` can be tuned.",
         )
-        for path, value in leaves(patch)
-        if not _TUNABLE.fullmatch(path) and before.get(path) != value
+        for path, value in changes
+        if not _TUNABLE.fullmatch(path)
     ]
     if problems:
         raise SpecError(problems[:MAX_PROBLEMS])
-    return changed

@@ -1,7 +1,5 @@
 """How a job ends: each ending fixes the result in the transaction that changes the state."""
 
-import json
-
 from gradrail._protocol import STATE_FILE
 from gradrail.resources import Result, Target
 
@@ -52,7 +50,7 @@ def fix_result(tx: Transaction, job: JobRow, checkpoint: CheckpointRow | None) -
         files = [name for name in checkpoint.files if name != STATE_FILE]
         job.result = Result(step=checkpoint.step, files=files).model_dump()
     measured = targets.measure(tx.session, job, checkpoint.step if checkpoint else 0)
-    job.targets = [json.loads(target.model_dump_json()) for target in measured]
+    job.targets = [target.model_dump(mode="json") for target in measured]
     return measured
 
 

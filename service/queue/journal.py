@@ -3,7 +3,6 @@
 Entries are numbered under the job's row lock, so they commit in order and no reader skips one.
 """
 
-import json
 from collections.abc import Sequence
 
 from sqlalchemy import insert, select, update
@@ -115,5 +114,5 @@ def _append(
 
 def _as_json(step: Step) -> Step:
     """With non-finite numbers as strings: PostgreSQL's JSON has no NaN."""
-    values: Step = json.loads(Metrics(items=[step]).model_dump_json())["items"][0]
+    values: Step = Metrics(items=[step]).model_dump(mode="json")["items"][0]
     return values
