@@ -1,0 +1,51 @@
+"""Every example on five seeds, through the service: `python -m benchmarks.quality [SPEC...]`."""
+
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+from gradrail import Client
+from gradrail._spec.documents import read_document
+from tests.support.cluster import Cluster
+
+from .scores import SCORERS
+
+EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.yaml"))
+
+
+def measure(client: Client, path: Path, folder: Path) -> list[str]:
+    """Prints the range of each score over the seeds, and returns what fell short."""
+    scores, alerts, failures = [], Counter[str](), []
+    for seed in range(5):
+        job = client.wait(client.submit({**read_document(path), "seed": seed}))
+        client.download(job, folder)
+        scores.append(SCORERS[job.spec["data"]["builtin"]](np.load(folder / "samples.npy")))
+        raised = client.alerts(job)
+        alerts.update(alert.kind for alert in raised)
+        failures += [a.message for a in raised if a.severity == "critical" or a.kind == "clip_rate"]
+        if job.state != "succeeded" or not all(target.met for target in job.targets):
+            failures.append(f"{path.name}, seed {seed}: {job.reason}")
+        if scores[-1].get("rarest mode", 1) < 0.05 or scores[-1].get("within 0.15", 1) < 0.75:
+            failures.append(f"{path.name}, seed {seed}: {scores[-1]}")
+    ranges = [
+        f"{name} {min(s[name] for s in scores):.1%} to {max(s[name] for s in scores):.1%}"
+        for name in scores[0]
+    ]
+    print(f"{path.name}: {', '.join(ranges)}; alerts: {dict(alerts) or 'none'}", flush=True)
+    return failures
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder, Cluster(folder) as cluster:
+        client = cluster.start_server()
+        cluster.start_worker()
+        paths = [*map(Path, sys.argv[1:])] or EXAMPLES
+        failures = [failure for path in paths for failure in measure(client, path, Path(folder))]
+    sys.exit("\n".join(failures) or None)
+
+
+if __name__ == "__main__":
+    main()

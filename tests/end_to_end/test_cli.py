@@ -1,0 +1,122 @@
+import json
+import os
+import pty
+import signal
+import subprocess
+from contextlib import suppress
+
+import pytest
+
+from tests.support.cluster import GRADRAIL, environment, is_gone, trainers
+from tests.support.specs import ENDLESS, tiny
+from tests.support.waiting import eventually
+
+MARKUP = "[bold red]x[/] :smile: <b>"
+
+
+@pytest.fixture(autouse=True)
+def _spec_file(tmp_path):
+    (tmp_path / "job.json").write_text(json.dumps(tiny()))
+
+
+def test_run_prints_plain_lines_without_tensorflows_noise_and_saves_the_result(cluster, tmp_path):
+    done = cluster.command("run", "job.json", "--out", "out", "--set", "drill.nan_steps=[7]")
+    assert (done.returncode, done.stderr) == (0, "")
+    for words in (
+        "step 100/100  critic/loss",
+        "clip rate",
+        "ALERT nan (critical), step 7",
+        "succeeded",
+    ):
+        assert words in done.stdout
+    assert "\x1b" not in done.stdout
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {
+        "model.keras",
+        "samples.npy",
+        "samples.png",
+    }
+
+
+def test_on_a_terminal_run_draws_a_bar_and_ctrl_c_keeps_a_checkpoint(tmp_path):
+    screen, terminal = pty.openpty()
+    command = [*GRADRAIL, "run", "job.json", "--out", "out", "--set", f"steps={ENDLESS}"]
+    variables = environment(TERM="xterm", COLUMNS="120")
+    with subprocess.Popen(
+        command, stdout=terminal, stderr=terminal, cwd=tmp_path, env=variables
+    ) as run:
+        os.close(terminal)
+        shown = b""
+        try:
+            while b"step 1000/" not in shown:
+                shown += os.read(screen, 65536)
+            children = trainers(run)
+        finally:
+            run.send_signal(signal.SIGINT)
+            with suppress(OSError):  # how a terminal says that its program has gone
+                while chunk := os.read(screen, 65536):
+                    shown += chunk
+    assert run.returncode == 1
+    assert all(words in shown.decode() for words in ("━", "critic/loss", "clip rate", "cancelled"))
+    assert (tmp_path / "out/model.keras").exists()
+    assert all(map(is_gone, children))
+
+
+def test_a_job_is_steered_from_the_terminal_under_up(cluster, tmp_path):
+    def gradrail(*arguments):
+        done = cluster.command(*arguments)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    client = cluster.start_server("up")
+    job = gradrail(
+        "submit", "job.json", "--set", f"steps={ENDLESS}", "--set", f"name={MARKUP}"
+    ).strip()
+    cluster.reach(job, 600)
+    assert job in gradrail("workers")
+    gradrail("tune", job, "clipping.threshold=0.125")
+    eventually(lambda: client.show(job).latest["critic/clip_threshold"] == 0.125)
+    gradrail("pause", job)
+    cluster.settle(job, "paused")
+    step = client.checkpoints(job)[-2].step
+    assert (
+        json.loads(gradrail("cancel", job, "--to-step", step, "--json"))["result"]["step"] == step
+    )
+    assert MARKUP in gradrail("list")
+    assert MARKUP in gradrail("show", job)
+    assert "XLA" in gradrail("logs", job)
+    assert gradrail("download", job, "--out", "saved").split()[0] == "saved/model.keras"
+    watched = cluster.command("watch", job)
+    assert watched.returncode == 1
+    assert "clipping.threshold=0.125" in watched.stdout
+    assert f"Back to step {step}" in watched.stdout
+    assert "succeeded at step 5" in gradrail("fork", job, "--set", "steps=5", "--watch")
+
+    children = trainers(cluster.server)
+    cluster.server.send_signal(signal.SIGINT)
+    assert cluster.server.wait() == 0
+    assert all(map(is_gone, children))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (
+            ["run", "job.json", "--set", "stepz=1"],
+            2,
+            "stepz: is not a field here. Did you mean `steps`?",
+        ),
+        (["run", "missing.yaml"], 2, "Cannot read missing.yaml"),
+        (["run", "job.json", "--out", "job.json"], 1, "job.json"),
+        (["run", "job.json", "--set", "resources.accelerator=tpu"], 1, "no TPU worker"),
+        (["list", "--url", "localhost:8470"], 1, "http://127.0.0.1:8470"),
+        (["serve", "--home", "job.json/home"], 1, "job.json"),
+    ],
+)
+def test_a_mistake_is_one_clear_line_and_leaves_nothing_behind(
+    cluster, tmp_path, arguments, status, message
+):
+    done = cluster.command(*arguments)
+    assert done.returncode == status
+    [line] = done.stderr.splitlines()
+    assert message in line
+    assert [path.name for path in tmp_path.iterdir()] == ["job.json"]

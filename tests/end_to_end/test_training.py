@@ -1,0 +1,114 @@
+"""A real server, a real worker and its trainers."""
+
+import math
+
+import httpx2
+import numpy as np
+import pytest
+
+from gradrail.events import Metrics
+from gradrail.resources import MetricsPage
+from tests.support.cluster import Cluster
+from tests.support.specs import ENDLESS, tiny, untimed
+from tests.support.waiting import eventually
+
+BREAK_THE_DIGITS = """
+import sys, types
+def load_digits():
+    raise RuntimeError("the digits are on fire")
+sys.modules["sklearn.datasets"] = types.SimpleNamespace(load_digits=load_digits, __spec__=None)
+"""
+
+
+def test_polling_and_a_dropped_stream_both_give_every_step_once(tmp_path, database_url):
+    spec = tiny(
+        steps=1500,
+        resources={"replicas": 2},
+        clipping={"method": "none"},
+        drill={"nan_steps": [700]},
+    )
+    with Cluster(tmp_path, "--database-url", database_url) as cluster:
+        client = cluster.start_server()
+        job = client.submit(spec)
+        cluster.start_worker()
+        http = httpx2.Client(base_url=f"{cluster.url}/jobs/{job.id}/", trust_env=False, timeout=100)
+        streamed, polled, last_event, cursor, connections = [], [], "0", "", 0
+        while not polled or polled[-1]["step"] < 1500:
+            # Each connection is dropped after one block, and the next resumes it by header.
+            with http.sse("events", headers={"Last-Event-ID": last_event}) as stream:
+                for event in stream if stream.response.status_code == 200 else ():
+                    last_event = event.id
+                    if event.event == "metrics":
+                        streamed += Metrics.model_validate_json(event.data).items
+                        break
+            connections += 1
+            page = MetricsPage(**http.get("metrics", params={"after": cursor, "limit": 77}).json())
+            polled, cursor = polled + page.items, page.next
+        for event in client.watch(job, after=last_event):
+            streamed += event.data.items if event.type == "metrics" else []
+
+        assert connections > 10
+        assert [step["step"] for step in streamed] == list(range(1, 1501))
+        assert untimed(polled) == untimed(streamed)
+        assert math.isnan(polled[699]["critic/loss"])
+        assert polled[699]["critic/clip_threshold"] == math.inf
+        assert ("nan", 700) in [(alert.kind, alert.step) for alert in client.alerts(job)]
+        assert (client.show(job).state, client.show(job).result.step) == ("succeeded", 1500)
+        files = client.download(job, tmp_path / "out")
+        assert [path.name for path in files] == ["model.keras", "samples.npy", "samples.png"]
+        assert np.load(files[1]).shape == (2000, 8, 8, 1)
+        assert "Attempt 1: 2 x cpu, from step 0." in [line.text for line in client.logs(job)]
+
+
+def test_a_trainer_exception_fails_its_job_and_the_worker_takes_the_next(cluster, tmp_path):
+    (tmp_path / "broken").mkdir()
+    (tmp_path / "broken/sitecustomize.py").write_text(BREAK_THE_DIGITS)
+    client = cluster.start_server()
+    doomed, sound = client.submit(tiny()), client.submit(tiny(data={"builtin": "swiss_roll"}))
+    cluster.start_worker(PYTHONPATH=str(tmp_path / "broken"))
+    assert client.wait(sound).state == "succeeded"
+    failed = client.show(doomed)
+    assert (failed.state, failed.attempt, failed.reason) == (
+        "failed",
+        1,
+        "RuntimeError: the digits are on fire",
+    )
+    assert "Traceback (most recent call last):" in [line.text for line in client.logs(doomed)]
+
+
+def test_a_nan_streak_rolls_back_and_the_job_succeeds(cluster):
+    client = cluster.start_server()
+    job = client.submit(tiny(checkpoints={"every": 20}, drill={"nan_steps": list(range(48, 60))}))
+    cluster.start_worker()
+    assert client.wait(job).state == "succeeded"
+    assert [(a.kind, a.step) for a in client.alerts(job)] == [
+        ("nan", 48),
+        ("diverged", 52),
+        ("rollback", 40),
+    ]
+    assert [s["step"] for s in client.metrics(job, superseded=True) if s["superseded"]] == list(
+        range(41, 53)
+    )
+    steps = client.metrics(job)
+    assert [step["critic/learning_rate"] for step in steps] == [0.001] * 40 + [0.0005] * 60
+    assert not any(step["skipped"] for step in steps)
+
+
+@pytest.mark.parametrize("ending", ["failed", "cancelled"])
+def test_real_divergence_ends_with_the_last_healthy_checkpoint(cluster, tmp_path, ending):
+    client = cluster.start_server()
+    guard = {"max_rollbacks": 2 if ending == "failed" else 10}
+    job = client.submit(tiny(steps=ENDLESS, checkpoints={"every": 300}, guard=guard))
+    cluster.start_worker()
+    cluster.reach(job, 700)
+    client.tune(job, {"optimizer": {"learning_rate": 1e25}})
+    if ending == "cancelled":  # once the job has gone back past its best checkpoint
+        eventually(lambda: client.show(job).rollbacks >= 2)
+        client.cancel(job)
+    done = client.wait(job)
+    tuned_at = next(event.data.step for event in client.watch(job) if event.type == "tuned")
+    assert (done.state, done.rollbacks) == (ending, 2)
+    assert done.result.step == (tuned_at - 1) // 300 * 300
+    samples = np.load(client.download(job, tmp_path / "out")[1])
+    # As in the real digits: the left edge is nearly black, and the middle is not.
+    assert samples[:, :, 0].mean() < 2 < 6 < samples[:, :, 3:5].mean() < 13

@@ -1,0 +1,120 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx2
+import pytest
+
+from gradrail._cli.options import Hosting
+from gradrail._protocol import PREFIX
+from gradrail.service.queue import steering, upkeep
+from gradrail.service.server import open_service, serving
+from tests.support.stand_in import StandIn
+
+
+def test_16_clients_claiming_500_jobs_from_two_servers_get_each_once(
+    url, submit, service, database_url, tmp_path
+):
+    submitted = [submit() for _ in range(500)]
+    other = open_service(Hosting(home=tmp_path, database_url=database_url))
+    other.clock = service.clock
+
+    def claim_all(number):
+        worker = {"id": f"w{number}", "name": "w", "accelerator": "cpu", "replicas": 1}
+        claimed = []
+        with httpx2.Client(
+            base_url=(url, other_url)[number % 2], trust_env=False, timeout=100
+        ) as http:
+            while True:
+                answer = http.post(
+                    f"{PREFIX}/claims", json={"worker": worker, "key": f"k{len(claimed)}"}
+                )
+                if answer.raise_for_status().status_code == 204:
+                    return claimed
+                claimed.append(answer.json()["job_id"])
+
+    with serving(other, "127.0.0.1", 0) as other_url, ThreadPoolExecutor(16) as pool:
+        claims = list(pool.map(claim_all, range(16)))
+    assert sorted(job for claimed in claims for job in claimed) == sorted(submitted)
+    assert sum(map(bool, claims)) > 1
+
+
+def test_jobs_go_by_priority_and_then_by_age(submit, worker):
+    low, old, high, young = submit(priority=-1), submit(), submit(priority=5), submit()
+    assert [worker.claim().job_id for _ in range(4)] == [high, old, young, low]
+    assert worker.claim() is None
+
+
+def test_a_repeated_claim_gives_the_same_attempt(submit, worker):
+    submit(), submit()
+    with ThreadPoolExecutor(4) as pool:
+        answers = list(pool.map(lambda _: worker.claim("same").model_dump(), range(4)))
+    assert answers == [answers[0]] * 4
+    assert answers[0]["attempt"] == 1
+
+
+def test_a_worker_gets_only_jobs_that_its_devices_suit(submit, service):
+    tpu, wide = submit(resources={"accelerator": "tpu"}), submit(resources={"replicas": 4})
+    plain, _ = submit(), submit()
+    small, gpu = StandIn(service, "cpu", 2), StandIn(service, "gpu", 4)
+    assert (small.claim().job_id, small.job.replicas) == (plain, 1)
+    assert gpu.claim().job_id == wide
+    assert gpu.claim().replicas == 4
+    assert small.claim() is gpu.claim() is None
+    assert StandIn(service, "tpu", only_job="another").claim() is None
+    assert StandIn(service, "tpu").claim().job_id == tpu
+
+
+def test_a_waiting_job_says_why(submit, show, service, worker):
+    first, second, gpu = submit(), submit(), submit(resources={"accelerator": "gpu"})
+    assert show(first).reason_code == "no_worker"
+    assert "gradrail worker" in show(first).reason
+    worker.claim()
+    assert (show(first).reason, show(second).reason_code) == (None, "workers_busy")
+    assert show(gpu).reason_code == "no_matching_worker"
+    assert "8 x cpu" in show(gpu).reason
+    worker.finish()
+    assert show(second).reason_code == "starting"
+    service.clock.now += 31
+    assert show(second).reason_code == "no_worker"
+
+
+def stops_asked(service, *workers):
+    upkeep.sweep(service, listening_since=0)
+    return [worker.report().stop for worker in workers]
+
+
+def test_one_higher_job_preempts_only_the_lowest_and_that_one_keeps_its_place(
+    submit, show, service
+):
+    workers = [StandIn(service) for _ in range(3)]
+    _, _, lowest = submit(priority=9), submit(priority=2), submit(priority=1)
+    for worker in workers:
+        worker.claim()
+    younger = submit(priority=1)
+    assert stops_asked(service, *workers) == [None, None, None]
+    urgent = submit(priority=5)
+    assert stops_asked(service, *workers) == stops_asked(service, *workers) == [None, None, "save"]
+    workers[2].train(7)
+    workers[2].end("stopped", save=True)
+    assert "higher priority" in show(lowest).reason
+    assert stops_asked(service, *workers[:2]) == [None, None]
+    assert [workers[2].claim().job_id for _ in range(3)] == [urgent, lowest, younger]
+    assert show(lowest).step == 7
+
+
+@pytest.mark.parametrize("spare", [True, False])
+def test_nothing_is_preempted_for_a_job_that_has_a_free_worker_or_could_not_use_this_one(
+    submit, service, worker, spare
+):
+    submit()
+    worker.claim()
+    if spare:
+        StandIn(service).claim()
+    submit(priority=5, resources={"accelerator": "any" if spare else "gpu"})
+    assert stops_asked(service, worker) == [None]
+
+
+def test_raising_a_waiting_jobs_priority_preempts(submit, service, worker):
+    submit()
+    worker.claim()
+    steering.tune(service, submit(), {"priority": 1})
+    assert stops_asked(service, worker) == ["save"]

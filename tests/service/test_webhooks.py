@@ -1,0 +1,64 @@
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import httpx2
+import pytest
+
+from gradrail.service import chores, webhooks
+from tests.support.waiting import eventually
+
+
+class Receiver(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.server.bodies.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        self.server.may_answer.wait()
+        self.send_response(self.server.statuses.pop() if self.server.statuses else 200)
+        self.end_headers()
+
+
+@pytest.fixture
+def receiver(service):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Receiver) as server:
+        server.bodies, server.statuses, server.may_answer = [], [], threading.Event()
+        service.webhook_url = f"http://127.0.0.1:{server.server_port}/secret"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.may_answer.set()
+        server.shutdown()
+
+
+def test_a_call_is_retried_with_growing_waits_until_accepted(
+    receiver, service, submit, worker, caplog
+):
+    receiver.statuses = [500, 429]
+    receiver.may_answer.set()
+    job = submit(name="<!channel> & co")
+    worker.claim()
+    worker.finish()
+    calls = []
+    with httpx2.Client(trust_env=False) as http:
+        for seconds in (0, 0.5, 0.5, 1, 1, 1000):
+            service.clock.now += seconds
+            webhooks.deliver_due(service, http)
+            calls.append(len(receiver.bodies))
+    assert calls == [1, 1, 2, 2, 3, 3]
+    text = f"Job &lt;!channel&gt; &amp; co ({job}): succeeded. Trained for 100 steps."
+    assert [body["text"] for body in receiver.bodies] == [text] * 3
+    assert "status 500" in caplog.text
+    assert "secret" not in caplog.text
+
+
+def test_a_receiver_that_hangs_holds_up_no_job(receiver, service, submit, worker, show):
+    job = submit()
+    with chores.running(service):
+        worker.claim()
+        worker.end("crashed")
+        eventually(lambda: receiver.bodies)
+        worker.claim()
+        worker.finish()
+        assert show(job).state == "succeeded"
+        receiver.may_answer.set()
+        eventually(lambda: len(receiver.bodies) == 2)
+    assert receiver.bodies[0]["alert"]["kind"] == "worker_lost"
+    assert receiver.bodies[1]["state"]["state"] == "succeeded"
