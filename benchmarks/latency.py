@@ -54,9 +54,8 @@ def main() -> None:
         trials = [trial(client, chance) for _ in range(TRIALS)]
     measured = dict(zip(LIMITS, zip(*trials, strict=True), strict=True))
     for name, times in measured.items():
-        print(
-            f"{name}: median {statistics.median(times):.2f} s ({min(times):.2f} to {max(times):.2f})"
-        )
+        spread = f"{min(times):.2f} to {max(times):.2f}"
+        print(f"{name}: median {statistics.median(times):.2f} s ({spread})")
     assert all(statistics.median(measured[name]) < limit for name, limit in LIMITS.items())
 
 
