@@ -26,6 +26,8 @@ _SPIKE_ALERT_GAP_STEPS = 50
 _EXPLOSION_FACTOR = 100
 # A network that starts with almost no gradient can gain a hundredfold in a few steps, in health.
 _MIN_NORM_LEVEL = 1.0
+# A blow-up slow or early enough to drag the level along is still far from where the job began.
+_DRIFT_FACTOR = 10_000
 _CLIP_RATE_HIGH, _CLIP_RATE_CLEAR, _CLIP_RATE_STEPS = 0.9, 0.5, 200
 
 
@@ -52,8 +54,10 @@ class Level(BaseModel):
 
 class GuardState(BaseModel):
     levels: dict[str, Level] = {}
+    first_norms: dict[str, float] = {}
+    """Each network's gradient norm before the job had changed any weight."""
     streak: int = 0
-    """Steps in a row that were skipped or exploded."""
+    """Steps in a row that were skipped, exploded or dead."""
     skipping: bool = False
     last_spike: int | None = None
     clipping_for: dict[str, int] = {}
@@ -79,10 +83,23 @@ class Guard:
             return f"the {seen.fault.network}'s {seen.fault.quantity} was not finite"
         for network in self._networks:
             name = f"{network}/grad_norm"
-            level, norm = self.state.levels.get(name), seen.values[name]
-            if level and norm > _EXPLOSION_FACTOR * max(level.mean, _MIN_NORM_LEVEL):
-                return f"`{name}` was {norm:.3g}, against a usual {level.mean:.3g}"
+            norm, first = seen.values[name], self.state.first_norms.get(network)
+            usual = level.mean if (level := self.state.levels.get(name)) and level.count else first
+            if usual is not None and norm > _EXPLOSION_FACTOR * max(usual, _MIN_NORM_LEVEL):
+                return f"`{name}` was {norm:.3g}, against a usual {usual:.3g}"
+            if first is not None and norm > _DRIFT_FACTOR * max(first, _MIN_NORM_LEVEL):
+                return f"`{name}` was {norm:.3g}, against {first:.3g} at the start"
+            if usual and norm == 0:
+                return f"`{name}` was exactly 0, so the {network} can no longer learn"
         return None
+
+    def calibrate(self, unmoved: Observed) -> None:
+        """Takes in a step tried at a learning rate of 0.
+
+        Without it, a job that blows up in its very first step would take that for normal.
+        """
+        norms = {network: unmoved.values[f"{network}/grad_norm"] for network in self._networks}
+        self.state.first_norms = {name: norm for name, norm in norms.items() if math.isfinite(norm)}
 
     def judge(self, seen: Observed) -> list[Alert]:
         trouble = self.trouble(seen)

@@ -106,11 +106,13 @@ class _Run:
         self.step = record.step
         self.guard = Guard(spec.networks, spec.guard.patience, record.guard)
         self._summariser = Summariser(record.recently_clipped)
-        self._engine.compile(self._feed(range(1, 2), self._plan.controls(range(1, 2))))
+        unmoved = self._try_step(learning=False)  # this also compiles, so that step times are true
+        if self.saved_step is None:
+            self.guard.calibrate(unmoved)
 
     def advance(self, steps: range) -> list[Observed]:
         began = time.perf_counter()
-        controls = self._plan.controls(steps)
+        controls = self._controls(steps)
         measures = self._engine.run(self._feed(steps, controls))
         observed = self._summariser.observe(steps, measures, controls)
         step_ms = (time.perf_counter() - began) * 1000 / len(steps)
@@ -153,19 +155,25 @@ class _Run:
         A step's last update can wreck the weights and leave them finite. Nothing in that step's
         own metrics shows it, so without this its checkpoint would pass for healthy.
         """
-        steps = range(self.step, self.step + 1)
-        controls = self._plan.controls(steps, drill=False)
-        measures = self._engine.rehearse(self._feed(range(self.step + 1, self.step + 2), controls))
-        return self.guard.trouble(Summariser().observe(steps, measures, controls)[0])
+        return self.guard.trouble(self._try_step(learning=True))
+
+    def _try_step(self, *, learning: bool) -> Observed:
+        """On the next step's data, but with the settings that led here and no drill."""
+        here = max(self.step, 1)
+        controls = self._controls(range(here, here + 1)) | {"drill": [1.0]}
+        if not learning:
+            controls |= {f"{network}/learning_rate": [0.0] for network in self._task.networks}
+        steps = range(self.step + 1, self.step + 2)
+        measures = self._engine.rehearse(self._feed(steps, controls))
+        return Summariser().observe(steps, measures, controls)[0]
+
+    def _controls(self, steps: range) -> dict[str, list[float]]:
+        own = self._task.controls(self._plan.spec_at(steps.start))
+        return self._plan.controls(steps) | {name: [v] * len(steps) for name, v in own.items()}
 
     def _feed(self, steps: range, controls: dict[str, list[float]]) -> Feed:
-        own = self._task.controls(self._plan.spec_at(steps.start))
-        columns = controls | {name: [value] * len(steps) for name, value in own.items()}
-        return Feed(
-            self._batches.for_steps(steps),
-            self._plan.keys(steps),
-            {name: np.array(column, np.float32) for name, column in columns.items()},
-        )
+        columns = {name: np.array(column, np.float32) for name, column in controls.items()}
+        return Feed(self._batches.for_steps(steps), self._plan.keys(steps), columns)
 
 
 def _blocks(observed: list[Observed]) -> Iterator[Block]:

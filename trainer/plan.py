@@ -64,14 +64,15 @@ class Plan:
         """The seed of each step's random numbers."""
         return np.array([(self.seed >> 1, step) for step in steps], np.int32)
 
-    def controls(self, steps: range, *, drill: bool = True) -> dict[str, list[float]]:
+    def controls(self, steps: range) -> dict[str, list[float]]:
         """A value for each step. The steps must not cross a boundary."""
         spec, backoff = self.spec_at(steps.start), self._assignment.backoff
         incidents = dict.fromkeys(spec.drill.spike_steps, SPIKE_FACTOR)
         incidents |= dict.fromkeys(spec.drill.nan_steps, math.nan)
-        drilled = drill and self._assignment.drill
         controls = {
-            "drill": [incidents.get(step, 1.0) if drilled else 1.0 for step in steps],
+            "drill": [
+                incidents.get(step, 1.0) if self._assignment.drill else 1.0 for step in steps
+            ],
         }
         for network in spec.networks:
             optimizer, clipping = spec.settings(network)

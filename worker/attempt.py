@@ -31,6 +31,7 @@ class Attempt:
         self._outbox = Outbox()
         self._uploads: queue.Queue[Saved | Ended] = queue.Queue(_MAX_WAITING_CHECKPOINTS)
         self._assigned, self._over = threading.Event(), threading.Event()
+        self._trained = threading.Event()
         self._sent = Commands()
         self._stop_deadline: float | None = None
 
@@ -78,7 +79,7 @@ class Attempt:
 
     def _obey(self, commands: Commands) -> None:
         if commands.stop == "kill" or self._shutdown.forced.is_set():
-            self._outbox.put(Ended(outcome="stopped"))
+            self._outbox.put(Ended(outcome="stopped", message="Its trainer was ended at once."))
             return
         if self._shutdown.asked.is_set():
             commands = Commands(tunings=commands.tunings, stop="save")
@@ -88,7 +89,12 @@ class Attempt:
         if self._sent.stop:
             patience = self._job.spec["guard"]["stall_seconds"]
             self._stop_deadline = self._stop_deadline or time.monotonic() + max(patience, 60)
-        if self._stop_deadline and time.monotonic() > self._stop_deadline:
+        # Once the trainer has ended, only the upload is left, and that may take what it needs.
+        if (
+            self._stop_deadline
+            and not self._trained.is_set()
+            and time.monotonic() > self._stop_deadline
+        ):
             message = "The trainer did not save and stop when asked to, and was killed."
             self._outbox.put(Ended(outcome="crashed", message=message))
 
@@ -101,6 +107,9 @@ class Attempt:
             ending = self._relay() if self._fetch_start() else Ended(outcome="damaged")
         except Exception as error:
             ending = _worker_failure(error)
+        self._trained.set()
+        if ending.outcome == "stopped" and self._shutdown.asked.is_set():
+            ending.message = "Its worker was shut down."
         self._uploads.put(ending)
 
     def _fetch_start(self) -> bool:

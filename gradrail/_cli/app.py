@@ -41,4 +41,4 @@ def main() -> None:
         sys.exit(1)
     except (GradrailError, OSError) as error:
         tell(f"Error: {error}", style="red")
-        sys.exit(2 if isinstance(error, SpecError) else 1)
+        sys.exit(2 if isinstance(error, SpecError) or getattr(error, "status", 0) == 422 else 1)

@@ -53,7 +53,7 @@ def run(
     ):
         job = client.submit(document)
         if not json:
-            say(f"Job {job.id}")
+            say(f"Job {job.id}. Other commands reach it with --url {url}")
         with _working(worker, url, job.id):
             job = _follow_or_cancel(client, job, json)
         if job.result:

@@ -94,6 +94,8 @@ def parse_assignments(assignments: Iterable[str]) -> Document:
 
 
 def _load(content: bytes, *, is_json: bool) -> Any:
+    if not content.strip():
+        return None
     if len(content) > MAX_BYTES:
         raise SpecError.at("", TOO_LARGE)
     try:
@@ -106,7 +108,8 @@ def _load(content: bytes, *, is_json: bool) -> Any:
         mark = error.problem_mark
         where = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
         cause = ", ".join(filter(None, (error.context, error.problem)))
-        raise SpecError.at("", f"Not valid YAML{where}: {_printable(cause)}.") from None
+        remedy = " Indent with spaces, not tabs." if "'\\t'" in cause else ""
+        raise SpecError.at("", f"Not valid YAML{where}: {_printable(cause)}.{remedy}") from None
     # ruamel lets the errors of int(), date() and the like through for values such as `!!int x`.
     except (YAMLError, ValueError, TypeError, LookupError, AssertionError) as error:
         language = "JSON" if is_json else "YAML"

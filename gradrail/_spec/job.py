@@ -58,7 +58,7 @@ class Guard(Section):
     """What counts as trouble, and what is done about it."""
 
     patience: Annotated[int, Field(ge=1, le=1_000_000), NUMERIC] = 5
-    """Skipped or exploding steps in a row that count as divergence."""
+    """Steps in a row that were skipped, exploded or had no gradient, to count as divergence."""
     on_divergence: Literal["rollback", "pause", "fail"] = "rollback"
     """After going back to the newest healthy checkpoint: train on, wait for a person, or stop."""
     max_rollbacks: Annotated[int, Field(ge=0, le=100), NUMERIC] = 3

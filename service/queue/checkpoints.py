@@ -40,11 +40,9 @@ def set_aside(session: Session, job: JobRow) -> CheckpointRow | None:
     return session.scalar(select(CheckpointRow).where(CheckpointRow.job == job.number, aside))
 
 
-def chosen(session: Session, job: JobRow, step: int | None, field: str) -> CheckpointRow | None:
-    """The healthy checkpoint that a user asked for in `field`; the newest if they named none."""
+def chosen(session: Session, job: JobRow, step: int, field: str) -> CheckpointRow:
+    """The healthy checkpoint that a user asked for in `field`."""
     rows = healthy(session, job)
-    if step is None:
-        return newest(rows)
     for row in rows:
         if row.step == step:
             return row
@@ -86,6 +84,11 @@ def add(tx: Transaction, job: JobRow, saved: Saved) -> None:
 def discard(tx: Transaction, job: JobRow, row: CheckpointRow) -> None:
     tx.session.delete(row)
     tx.unwanted_files.append(job_key(job.id, row.id))
+
+
+def discard_set_aside(tx: Transaction, job: JobRow) -> None:
+    if aside := set_aside(tx.session, job):
+        discard(tx, job, aside)
 
 
 def is_intact(store: FileStore, job_id: str, row: CheckpointRow) -> bool:

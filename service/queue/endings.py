@@ -5,7 +5,14 @@ from gradrail.resources import Result, Target
 
 from ..context import Transaction
 from ..storage.tables import CheckpointRow, JobRow
-from . import checkpoints, journal, states, targets
+from . import checkpoints, journal, states, targets, tunings
+
+
+def complete(tx: Transaction, job: JobRow) -> None:
+    """The job has trained all its steps, so its result is the last of them."""
+    checkpoints.discard_set_aside(tx, job)
+    tunings.drop_pending(job)
+    succeed(tx, job, "completed", f"Trained for {job.step} steps.")
 
 
 def succeed(tx: Transaction, job: JobRow, code: str, reason: str) -> None:

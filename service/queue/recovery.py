@@ -102,7 +102,7 @@ def drop_damaged(tx: Transaction, job: JobRow, row: CheckpointRow) -> None:
         go_back(tx, job, before, "A checkpoint was damaged.")
 
 
-def vet_checkpoints(service: Service, job_id: str, step: int | None) -> None:
+def vet_checkpoints(service: Service, job_id: str, step: int | None = None) -> None:
     """Drops damaged checkpoints until the one at `step`, or the furthest healthy one, is intact.
 
     The files are read outside any transaction, so that a large one holds no lock.

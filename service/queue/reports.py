@@ -18,6 +18,9 @@ from .submission import INHERITED
 
 def receive(service: Service, job_id: str, attempt: int, report: Report) -> Commands:
     """Stores the report once, renews the lease, and says what the attempt is to do."""
+    outcomes = {message.outcome for message in report.messages if isinstance(message, Ended)}
+    if outcomes & {"diverged", "error", "crashed"}:  # a checkpoint may be about to be the result
+        recovery.vet_checkpoints(service, job_id)
     with service.changing(job_id) as (tx, job):
         _check_lease(job, attempt)
         if report.number > job.last_report + 1:
@@ -71,7 +74,10 @@ def _check_lease(job: JobRow, attempt: int) -> None:
 
 
 def _renew(tx: Transaction, job: JobRow) -> None:
-    job.device_seconds += max(tx.now - (job.heard_at or tx.now), 0) * job.replicas_in_use
+    silence = max(tx.now - (job.heard_at or tx.now), 0)
+    job.device_seconds += silence * job.replicas_in_use
+    if job.stalls_at and silence > tx.service.lease_seconds:
+        job.stalls_at += silence  # the server was away, and the steps made meanwhile are to come
     job.heard_at = tx.now
     tx.session.execute(update(WorkerRow).filter_by(id=job.worker_id).values(last_seen_at=tx.now))
 
@@ -99,7 +105,7 @@ def _end_attempt(tx: Transaction, job: JobRow, ended: Ended) -> None:
     steps = job.spec["steps"]
     match ended.outcome:
         case "finished" if job.step >= steps:
-            endings.succeed(tx, job, "completed", f"Trained for {job.step} steps.")
+            endings.complete(tx, job)
         case "finished" | "stopped" if targets.is_out_of_hours(job) and job.stop_for != "pause":
             reason = f"Stopped at its `device_hours` limit, at step {job.step} of {steps}."
             endings.succeed(tx, job, "budget_spent", reason)
@@ -108,7 +114,7 @@ def _end_attempt(tx: Transaction, job: JobRow, ended: Ended) -> None:
         case "stopped" if job.stop_for == "preemption":
             recovery.release(tx, job, "preempted", "It made way for a job of higher priority.")
         case "stopped":
-            recovery.release(tx, job, "drained", "Its worker was shut down.")
+            recovery.release(tx, job, "stopped", ended.message or "It saved its step and stopped.")
         case "diverged":
             recovery.diverge(tx, job, ended.message)
         case "crashed":

@@ -18,7 +18,7 @@ def cancel(service: Service, job_id: str, to_step: int | None = None) -> None:
         if job.state in ("cancelling", "cancelled"):
             return
         _require_unfinished(job, "cancelled")
-        result = endings.best_checkpoint(tx, job) if to_step is None else _choose(tx, job, to_step)
+        result = _choose(tx, job, to_step)
         recovery.go_back(tx, job, result, "The job was cancelled.")
         endings.fix_result(tx, job, result)
         reason = "Cancelled before its first checkpoint, so there is no result."
@@ -79,11 +79,12 @@ def delete(service: Service, job_id: str) -> None:
 
 
 def _choose(tx: Transaction, job: JobRow, to_step: int | None) -> CheckpointRow | None:
-    """The user's choice stands, so a checkpoint set aside as a better result is let go."""
-    checkpoint = checkpoints.chosen(tx.session, job, to_step, "to_step")
-    if aside := checkpoints.set_aside(tx.session, job):
-        checkpoints.discard(tx, job, aside)
-    return checkpoint
+    """The checkpoint of `to_step` or else the furthest healthy one, even if it was set aside."""
+    aside = checkpoints.set_aside(tx.session, job)
+    if to_step is None or (aside and aside.step == to_step):
+        return endings.best_checkpoint(tx, job)
+    checkpoints.discard_set_aside(tx, job)
+    return checkpoints.chosen(tx.session, job, to_step, "to_step")
 
 
 def _require_unfinished(job: JobRow, done: str) -> None:

@@ -33,7 +33,14 @@ def resolve(service: Service, document: Mapping[str, Any]) -> tuple[Spec, Checkp
             parent = find_job(session, spec.init_from.job)
         except NotFound as error:
             raise SpecError.at("init_from.job", str(error)) from None
-        source = checkpoints.chosen(session, parent, spec.init_from.step, "init_from.step")
+        if spec.init_from.step is None:
+            candidates = checkpoints.healthy(session, parent)
+        else:
+            candidates = [
+                checkpoints.chosen(session, parent, spec.init_from.step, "init_from.step")
+            ]
+    intact = (c for c in reversed(candidates) if checkpoints.is_intact(service.store, parent.id, c))
+    source = next(intact, checkpoints.newest(candidates))  # if all are damaged, copying says so
     if not source:
         raise SpecError.at("init_from.job", f"{parent.id} has no healthy checkpoint to start from.")
     theirs = parse_spec(parent.spec).weight_shapes()

@@ -1,11 +1,12 @@
 """Changes to the spec of a job under way, each with the step at which it took effect."""
 
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any
 
 from gradrail._protocol import Applied, Tuning
 from gradrail._spec import parse_spec
-from gradrail._spec.documents import difference
+from gradrail._spec.documents import difference, merge
 from gradrail._spec.tuning import tuned
 from gradrail.errors import SpecError
 from gradrail.events import Tuned
@@ -44,6 +45,15 @@ def add(tx: Transaction, job: JobRow, patch: Mapping[str, Any]) -> None:
     job.tunings = [*job.tunings, Tuning(number=len(job.tunings) + 1, patch=change).model_dump()]
     job.spec, job.updated_at = document, tx.now
     job.priority, job.replicas = spec.priority, spec.resources.replicas
+
+
+def drop_pending(job: JobRow) -> None:
+    """Tunings that came too late for any step are no part of how the result was made."""
+    applied = [tuning for tuning in of(job) if tuning.step is not None]
+    if len(applied) < len(job.tunings):
+        document = reduce(merge, (tuning.patch for tuning in applied), job.initial_spec)
+        job.spec = parse_spec(document).model_dump(mode="json")
+        job.tunings = [tuning.model_dump() for tuning in applied]
 
 
 def acknowledge(tx: Transaction, job: JobRow, applied: Applied) -> None:

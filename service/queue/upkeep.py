@@ -9,6 +9,7 @@ from ..storage.tables import JobRow, WorkerRow
 from . import journal, placement, recovery, states
 
 _FORGET_WORKER_SECONDS = 24 * 3600
+_LEASED = JobRow.state.in_(states.LEASED)
 
 
 def sweep(service: Service, listening_since: float) -> None:
@@ -18,7 +19,10 @@ def sweep(service: Service, listening_since: float) -> None:
     """
     now = service.clock()
     if now - listening_since > service.lease_seconds:
-        for tx, job in _each_leased(service, JobRow.heard_at < now - service.lease_seconds):
+        silent = JobRow.heard_at < now - service.lease_seconds
+        for job_id in _leased(service, silent):  # a checkpoint may be about to be the result
+            recovery.vet_checkpoints(service, job_id)
+        for tx, job in _each_leased(service, silent):
             recovery.lose(tx, job, f"The worker was silent for {service.lease_seconds:g} seconds.")
     # Only a worker that is still reporting shows that its trainer has stopped making steps.
     for tx, job in _each_leased(service, JobRow.stalls_at < JobRow.heard_at):
@@ -41,16 +45,18 @@ def forget_old_workers(service: Service) -> None:
         tx.session.execute(delete(WorkerRow).where(long_gone))
 
 
+def _leased(service: Service, condition: ColumnElement[bool]) -> list[str]:
+    with service.database.reading() as session:
+        return list(session.scalars(select(JobRow.id).where(_LEASED, condition)))
+
+
 def _each_leased(
     service: Service, condition: ColumnElement[bool]
 ) -> Iterator[tuple[Transaction, JobRow]]:
     """Each leased job that still meets the condition once it is locked, in its own transaction."""
-    wanted = (JobRow.state.in_(states.LEASED), condition)
-    with service.database.reading() as session:
-        numbers = session.scalars(select(JobRow.number).where(*wanted)).all()
-    for number in numbers:
+    for job_id in _leased(service, condition):
         with service.transaction() as tx:
-            query = select(JobRow).where(JobRow.number == number, *wanted).with_for_update()
+            query = select(JobRow).where(JobRow.id == job_id, _LEASED, condition).with_for_update()
             if job := tx.session.scalar(query):
                 yield tx, job
 

@@ -1,5 +1,6 @@
 """The file store. A file under a key is whole or absent."""
 
+import os
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -7,6 +8,7 @@ from contextlib import suppress
 from typing import BinaryIO
 
 import fsspec
+from fsspec.implementations.local import LocalFileSystem
 
 from gradrail._checksums import CHUNK_BYTES, describe_stream
 from gradrail.errors import GradrailError
@@ -31,6 +33,10 @@ class FileStore:
         self._fs.makedirs(path.rpartition("/")[0], exist_ok=True)
         with self._fs.open(partial, "wb") as file:
             shutil.copyfileobj(source, file, CHUNK_BYTES)
+            if isinstance(self._fs, LocalFileSystem):
+                # The checkpoint before is soon deleted, so a power cut must not take this one.
+                file.flush()
+                os.fsync(file.fileno())
         self._fs.mv(partial, path)
 
     def open(self, key: str) -> BinaryIO:

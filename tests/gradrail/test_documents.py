@@ -32,6 +32,8 @@ def test_yaml_reads_the_same_however_it_was_saved_and_1e_4_is_a_number(content):
     ("content", "is_json", "cause"),
     [
         ("", False, "empty"),
+        ("\n", True, "empty"),
+        ("a:\n\tb: 1", False, "Indent with spaces"),
         ("- a", False, "mapping"),
         ("a: 1\nb: [1\nc: 2", False, "line 3"),
         ("a: 1\na: 2", False, "duplicate key"),

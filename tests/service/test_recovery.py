@@ -280,3 +280,54 @@ def test_a_stall_is_one_alert_until_steps_come_again(begin, worker, service):
         upkeep.sweep(service, listening_since=0)
         counts.append(kinds(service, job).count("stalled"))
     assert counts == [0, 1, 1, 1, 1, 2]
+
+
+def test_steps_that_waited_out_an_outage_are_no_stall(begin, worker, service):
+    job = begin()
+    service.clock.now += 1000
+    worker.report()
+    upkeep.sweep(service, listening_since=service.clock.now)
+    assert kinds(service, job) == []
+
+
+@pytest.mark.parametrize("ending", ["diverged", "error", "silence"])
+def test_a_failure_passes_over_a_damaged_checkpoint(begin, worker, service, tmp_path, ending):
+    job = begin(guard={"on_divergence": "fail"})
+    for _ in range(2):
+        worker.end("crashed")
+        worker.claim()
+    (tmp_path / "files/jobs" / job / "1-30/model.keras").unlink()
+    if ending == "silence":
+        service.clock.now += 31
+        upkeep.sweep(service, listening_since=0)
+    else:
+        worker.end(ending)
+    assert result_of(service, job) == "1-20"
+    assert "checkpoint_damaged" in kinds(service, job)
+
+
+@pytest.mark.parametrize(("to_step", "start"), [(None, 30), (30, 30), (10, 10)])
+def test_a_rollback_can_return_to_a_checkpoint_that_was_set_aside(
+    begin, worker, service, to_step, start
+):
+    job = begin()
+    for _ in range(2):
+        worker.end("diverged")
+        worker.claim()
+    steering.roll_back(service, job, to_step)
+    assert worker.claim().start.step == saved_steps(service, job)[-1] == start
+    assert losses(service, job) == list(range(1001, 1001 + start))
+
+
+def test_a_completed_jobs_result_and_spec_are_those_of_its_last_step(begin, worker, service, show):
+    job = begin()
+    for _ in range(2):
+        worker.end("diverged")
+        worker.claim()
+    steering.tune(service, job, {"steps": 25})
+    worker.report(Applied(number=1, step=21))
+    worker.train(5)
+    steering.tune(service, job, {"lipschitz": {"weight": 3}})
+    worker.end("finished", save=True)
+    assert result_of(service, job) == "3-25"
+    assert (show(job).spec["steps"], show(job).spec["lipschitz"]["weight"]) == (25, 10)

@@ -88,6 +88,16 @@ def test_a_fork_that_cannot_work_is_refused(submit, worker, client, tmp_path):
     assert len(client.list()) == 1
 
 
+def test_a_fork_that_names_no_step_passes_over_a_damaged_checkpoint(
+    submit, worker, client, tmp_path
+):
+    parent = submit()
+    worker.claim()
+    worker.train_and_save(10, 10)
+    (tmp_path / "files/jobs" / parent / "1-20/state.npz").unlink()
+    assert client.fork(parent).spec["init_from"]["step"] == 10
+
+
 def test_download_saves_a_checkpoint_or_says_which_there_are(submit, worker, client, tmp_path):
     job = submit()
     worker.claim()

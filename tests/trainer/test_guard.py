@@ -11,6 +11,7 @@ NAN = {"loss": math.nan, "grad_norm": math.nan}
 def watch(incidents, steps=600, restart_at=None):
     """Noisy healthy steps whose loss crosses zero, with `incidents` laid over them by step."""
     guard, random, alerts = Guard(["critic"], 5, GuardState()), np.random.default_rng(0), []
+    guard.calibrate(Observed(0, {"critic/grad_norm": 3.0}))
     for step in range(1, steps + 1):
         values = {"loss": random.normal(0, 0.5), "grad_norm": random.lognormal(1, 0.3)}
         values |= {"clipped": 0, "clip_rate": 0, "clip_threshold": 1, **incidents.get(step, {})}
@@ -49,6 +50,15 @@ def test_exploding_and_skipped_steps_make_one_streak():
 def test_a_steady_blow_up_cannot_drag_the_level_along():
     _, diverged_at = watch({100 + n: {"grad_norm": 3 * 1.5**n} for n in range(60)})
     assert 110 < diverged_at < 125
+
+
+def test_a_blow_up_before_there_is_a_level_is_measured_against_the_start():
+    assert watch(during(1, 600, {"grad_norm": 1e15})) == ([], 5)
+    assert watch({n: {"grad_norm": 3 * 1.5**n} for n in range(1, 60)}) == ([], 27)
+
+
+def test_a_gradient_that_has_died_is_divergence():
+    assert watch(during(100, 600, {"grad_norm": 0})) == ([], 104)
 
 
 def test_a_spike_stays_out_of_the_level_so_the_next_is_seen():

@@ -140,3 +140,23 @@ def test_commands_are_obeyed_between_blocks_also_in_bfloat16(tmp_path):
     assert run.column("critic/learning_rate") == [0.001, 0.005]
     assert run.column("skipped") == [0, 0]
     assert (run.ending.outcome, run.ending.checkpoint.step) == ("stopped", 2)
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"optimizer": {"learning_rate": 10}}, "against a usual"),
+        ({"generator": {"optimizer": {"learning_rate": 1000}}}, "exactly 0"),
+    ],
+)
+def test_a_job_wrecked_from_its_first_step_without_any_nan_diverges(tmp_path, changes, cause):
+    run = Run(tiny(**changes), tmp_path)
+    assert not any(run.column("skipped"))
+    assert (run.ending.outcome, list(run.saved)) == ("diverged", [0])
+    assert cause in run.ending.message
+
+
+def test_a_checkpoint_is_not_blamed_for_a_tuning_that_begins_after_it(tmp_path):
+    wreck = Tuning(number=1, step=11, patch={"lipschitz": {"weight": 1e9}})
+    run = Run(tiny(checkpoints={"every": 10}), tmp_path, tunings=[wreck])
+    assert (run.saved[10].healthy, run.ending.outcome) == (True, "diverged")

@@ -80,7 +80,6 @@ def test_a_nan_on_one_replica_changes_nothing_on_any():
     def states():
         return [[t.numpy().tobytes() for t in tf.nest.flatten(engine.read(n))] for n in range(3)]
 
-    engine.compile(feed(1))
     engine.run(feed(1))
     before = states()
     assert math.isnan(engine.run(feed(2))["critic"]["loss"][0, 0])

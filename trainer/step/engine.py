@@ -55,8 +55,7 @@ class Engine:
             }
         )
 
-    def compile(self, feed: Feed) -> None:
-        """Traces and compiles, by training on `feed` and undoing it, so step times are true."""
+    def _compile(self, feed: Feed) -> None:
         batches, key, controls = tf.nest.map_structure(lambda array: tf.constant(array[0]), feed)
         self._step.trace(self.read(), self._step.shard(batches, 0), key, controls)
         signature = tf.nest.map_structure(
@@ -64,7 +63,6 @@ class Engine:
         )
         # A concrete function cannot retrace: it refuses arguments of any other signature.
         self._block = tf.function(self._run_block, autograph=False).get_concrete_function(signature)
-        self.rehearse(feed)
 
     def rehearse(self, feed: Feed) -> Measures:
         """What `run` would return, leaving the state as it is."""
@@ -74,6 +72,8 @@ class Engine:
         return measures
 
     def run(self, feed: Feed) -> Measures:
+        if self._block is None:
+            self._compile(feed)
         tables = self._block(tf.nest.map_structure(tf.constant, feed))
         return {
             network: dict(zip(names, tables[network].numpy().transpose(2, 0, 1), strict=True))
