@@ -13,7 +13,7 @@ from urllib.parse import quote
 import httpx2
 from pydantic_core import PydanticSerializationError, to_json
 
-from ._checksums import describe_file
+from ._files import describe_file, make_folder
 from ._http import DEFAULT_URL, checked, connect, is_passing, reaching
 from ._protocol import STATE_FILE
 from ._spec import revise
@@ -211,9 +211,13 @@ class Client:
         wanted = current.result.step if step is None and current.result else step
         if wanted not in saved:
             lacks = "result" if step is None else f"checkpoint at step {step}"
-            others = f"Name a step among: {', '.join(map(str, saved))}." if saved else ""
+            others = (
+                f"Ask for a checkpoint with `--step`: {', '.join(map(str, saved))}."
+                if saved
+                else ""
+            )
             raise GradrailError(f"Job {current.id} is {current.state} and has no {lacks}. {others}")
-        Path(out).mkdir(parents=True, exist_ok=True)
+        make_folder(Path(out))
         files = {name: info for name, info in saved[wanted].files.items() if name != STATE_FILE}
         for name, info in files.items():
             address = f"{_path(job)}/files/{_segment(name)}?step={wanted}"

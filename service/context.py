@@ -66,4 +66,5 @@ def find_job(session: Session, job_id: str, *, lock: bool = False) -> JobRow:
     could_be_id = re.fullmatch(r"[0-9a-f]{1,32}", job_id)
     if job := could_be_id and session.scalar(query.with_for_update() if lock else query):
         return job
-    raise NotFound(f"There is no job {show(job_id)}. `gradrail list` shows the jobs and their ids.")
+    remedy = "A job goes by its whole id, not its name; `gradrail list` shows both."
+    raise NotFound(f"There is no job {show(job_id)}. {remedy}")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gradrail._checksums import describe_file
+from gradrail._files import describe_file
 from gradrail._protocol import (
     MAX_BLOCK_STEPS,
     STATE_FILE,

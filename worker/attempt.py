@@ -7,8 +7,8 @@ import threading
 import time
 from collections.abc import Callable
 
-from gradrail._checksums import describe_file
 from gradrail._cli.lifetime import Shutdown
+from gradrail._files import describe_file
 from gradrail._protocol import STATE_FILE, Assignment, Block, Commands, Ended, Report, Saved
 from gradrail.errors import ApiError
 

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from cyclopts import App, Group, Parameter
+from cyclopts import App, CycloptsError, Group, Parameter, UnusedCliTokensError
 
 from gradrail import GradrailError, SpecError, __version__
 
@@ -35,7 +35,11 @@ for _rank, (_title, _module) in enumerate(
 
 def main() -> None:
     try:
-        sys.exit(app())
+        sys.exit(app(exit_on_error=False))
+    except CycloptsError as error:  # cyclopts has printed it
+        if isinstance(error, UnusedCliTokensError) and "=" in "".join(error.unused_tokens or []):
+            tell("Give each change a `--set` of its own, as in `--set steps=5 --set seed=2`.")
+        sys.exit(2)
     except BrokenPipeError:  # as in `gradrail logs JOB | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)

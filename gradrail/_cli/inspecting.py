@@ -6,7 +6,7 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from gradrail.resources import JobState
+from gradrail.resources import JobState, Step
 
 from .options import LOCAL_SERVER, JobId, Json, Server
 from .progress import follow, summary
@@ -60,6 +60,7 @@ def show(job: JobId, /, *, json: Json = False, server: Server = LOCAL_SERVER) ->
         say_json(found)
         return
     steps = [f"{c.step}{'' if c.healthy else ' (unhealthy)'}" for c in client.checkpoints(job)]
+    origin = found.spec["init_from"]
     facts = {
         "id": found.id,
         "name": found.name,
@@ -72,6 +73,9 @@ def show(job: JobId, /, *, json: Json = False, server: Server = LOCAL_SERVER) ->
         **{
             name: f"{value:.3g}" for name, value in found.latest.items() if name.startswith("eval/")
         },
+        "learning rate": _each_network(found.latest, "learning_rate"),
+        "clip threshold": _each_network(found.latest, "clip_threshold"),
+        "forked from": "{job}, step {step}".format(**origin) if origin else None,
         "checkpoints": ", ".join(steps) or None,
         "result": found.result and f"step {found.result.step}: {', '.join(found.result.files)}",
         **{f"target {t.metric}": "met" if t.met else "missed" for t in found.targets},
@@ -86,6 +90,11 @@ def show(job: JobId, /, *, json: Json = False, server: Server = LOCAL_SERVER) ->
         say(f"The last {_ALERTS_SHOWN} of {len(alerts)} alerts; `watch` shows them all.")
     for alert in alerts[-_ALERTS_SHOWN:]:
         say_alert(alert)
+
+
+def _each_network(step: Step, metric: str) -> str | None:
+    names = [name for name in step if name.endswith(f"/{metric}")]
+    return "  ".join(f"{name.partition('/')[0]} {step[name]:.3g}" for name in names) or None
 
 
 def logs(

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from gradrail import Client, Job
+from gradrail._files import make_folder
 from gradrail._spec import parse_spec
 
 from . import options
@@ -44,7 +45,7 @@ def run(
     document = options.load_spec(spec, assignments)
     resources = parse_spec(document).resources
     if out:
-        out.mkdir(parents=True, exist_ok=True)  # so that a bad path fails now, not after training
+        make_folder(out)  # so that a bad path fails now, not after training
     kind = accelerator if resources.accelerator == "any" else resources.accelerator
     with (
         resolve_name(_WORKER)(kind, resources.replicas) as worker,

@@ -31,7 +31,8 @@ def follow(client: Client, job: Job, as_json: bool = False) -> Job:
             say_json(event._asdict())
         return client.show(job)
     view = _View(job)
-    with Live(get_renderable=view.render, console=out) if out.is_terminal else nullcontext():
+    live = Live(get_renderable=view.render, console=out, transient=True)
+    with live if out.is_terminal else nullcontext():
         for news in _events_or_lulls(client, job):
             if news:
                 view.take(news)
@@ -39,6 +40,8 @@ def follow(client: Client, job: Job, as_json: bool = False) -> Job:
                 with suppress(GradrailError):
                     view.wait_because(client.show(job))
     job = client.show(job)
+    if out.is_terminal and job.latest:
+        say(summary(job.latest))
     for target in job.targets:
         value = "not measured" if target.value is None else f"{target.value:.4g}"
         say(f"Target {target.metric}: {'met' if target.met else 'missed'} ({value}).")
@@ -93,10 +96,11 @@ class _View:
                 self.state = change.state
                 label = "compiling" if change.state == "running" else change.state
                 self._bar.update(self._task, description=label)
-                if change.state == "running":
+                if change.state == "running":  # the time away must not count in the estimate
+                    self._bar.reset(self._task, completed=change.step)
                     say(f"Attempt {change.attempt} starts from step {change.step}.")
                 elif change.state in ("queued", "paused") and change.reason_code not in _ALERTED:
-                    say(f"{change.state.capitalize()}: {change.reason}")
+                    say(change.reason or "")
 
     def _advance(self, last: Step) -> None:
         step, self._numbers = int(last["step"]), summary(last)

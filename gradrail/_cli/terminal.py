@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, TextIO
 
 from pydantic_core import to_json
 from rich.console import Console
@@ -17,8 +17,13 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _SEVERITY_STYLES = {"critical": "bold red", "warning": "yellow"}
 STATE_STYLES = {"succeeded": "green", "failed": "red", "running": "cyan", "paused": "yellow"}
 
-out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-_err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+def _console(stream: TextIO) -> Console:
+    """Wraps at words on a terminal. Anywhere else a line stays whole, so it can be searched for."""
+    return Console(stderr=stream is sys.stderr, soft_wrap=not stream.isatty())
+
+
+out, _err = _console(sys.stdout), _console(sys.stderr)
 
 
 def inert(text: str) -> str:

@@ -94,7 +94,8 @@ def _problems(
             known = map(str, get_args(owner.model_fields[path[-1]].annotation))
             message = f"{show(item['input'])} is not known. {suggest(item['input'], known)}"
         elif kind in ("model_type", "model_attributes_type", "dict_type"):
-            fields = f" with any of: {', '.join(held[0].model_fields)}" if held else ""
+            names = dict.fromkeys(name for section in held for name in section.model_fields)
+            fields = f" with any of: {', '.join(names)}" if held else ""
             message = f"{show(item['input'])} is not a mapping. Write {{field: value}}{fields}."
         elif kind == "missing":
             message = f"is required. Add it, as in `{_EXAMPLES.get(path[-1], path[-1] + ': ...')}`."
@@ -104,6 +105,16 @@ def _problems(
         yield FieldProblem(field=".".join(part[:60] for part in parts), message=message)
 
 
+# What other training tools call a field.
+_OTHER_NAMES = {
+    "lr": "learning_rate",
+    "epochs": "steps",
+    "iterations": "steps",
+    "n_critic": "critic_steps",
+    "clipnorm": "threshold",
+    "max_norm": "threshold",
+    "ratio": "threshold",
+}
 _EXAMPLES = {"data": "data: {builtin: digits}", "builtin": "builtin: digits"}
 
 
@@ -127,18 +138,25 @@ def _locate(
 
 
 def _where_it_belongs(name: str, owner: type[Section], root: type[Section]) -> str:
+    if ":" in name:
+        return "Put a space after the colon."
+    if "." in name:
+        parent, _, child = name.partition(".")
+        return f"Write a path as nested mappings: {{{show(parent)}: {{{show(child)}: ...}}}}."
+    if (usual := _OTHER_NAMES.get(name.lower())) in owner.model_fields:
+        return f"Did you mean `{usual}`?"
+    name = usual or name
     homes = [
         (field, section)
         for field, info in root.model_fields.items()
         for section in sections(info.annotation)
         if name in section.model_fields and section is not Overrides
     ]
-    for field, section in homes:
-        if owner in sections(root.model_fields[field].annotation):
-            return (
-                f"It goes with `{section.tag}: {variant_name(section)}`, "
-                f"not `{variant_name(owner)}`. Remove it, or change `{section.tag}`."
-            )
+    siblings = [s for field, s in homes if owner in sections(root.model_fields[field].annotation)]
+    if siblings:
+        variants = " or ".join(f"`{s.tag}: {variant_name(s)}`" for s in siblings)
+        remedy = f"Remove it, or change `{owner.tag}`."
+        return f"It goes with {variants}, not `{variant_name(owner)}`. {remedy}"
     if name in root.model_fields:
         return "Move it to the top level of the spec."
     if homes:

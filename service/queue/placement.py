@@ -46,7 +46,7 @@ def why_waiting(job: JobRow, workers: Fleet) -> tuple[str, str]:
         return "no_worker", "No worker is connected. Start one with `gradrail worker`."
     holdings = [held for worker, held in workers if can_run(worker, job)]
     if not holdings:
-        wanted = "replicas" if job.accelerator == "any" else job.accelerator
+        wanted = "device" if job.accelerator == "any" else job.accelerator
         offers = sorted({f"{worker.replicas} x {worker.accelerator}" for worker, _ in workers})
         return "no_matching_worker", (
             f"No connected worker has the {job.replicas or 1} x {wanted} that `resources` asks "

@@ -55,13 +55,13 @@ def lose(tx: Transaction, job: JobRow, cause: str) -> None:
 
 
 def diverge(tx: Transaction, job: JobRow, seen: str) -> None:
-    guard = job.spec["guard"]
+    guard, seen = job.spec["guard"], f"{seen} {tunings.describe_latest(job)}".strip()
     spent = guard["on_divergence"] == "rollback" and job.rollbacks >= guard["max_rollbacks"]
     if spent or guard["on_divergence"] == "fail":
         after = f" after {job.rollbacks} of {guard['max_rollbacks']} rollbacks" if spent else ""
         message = (
-            f"{seen} The job has failed{after}; its result is its last healthy checkpoint. "
-            "Fork it with a lower learning rate or clip threshold."
+            f"{seen} The job has failed{after}; its result is the furthest healthy checkpoint of "
+            "any attempt. Fork it with a lower learning rate or clip threshold."
         )
         journal.alert(tx, job, "diverged", "critical", message)
         endings.fail(tx, job, "diverged", message)

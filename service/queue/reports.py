@@ -4,7 +4,7 @@ from typing import BinaryIO
 
 from sqlalchemy import update
 
-from gradrail._checksums import describe_stream
+from gradrail._files import describe_stream
 from gradrail._protocol import STATE_FILE, Applied, Block, Commands, Ended, Raised, Report, Saved
 from gradrail.errors import SpecError
 

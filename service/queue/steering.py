@@ -21,9 +21,9 @@ def cancel(service: Service, job_id: str, to_step: int | None = None) -> None:
         result = _choose(tx, job, to_step)
         recovery.go_back(tx, job, result, "The job was cancelled.")
         endings.fix_result(tx, job, result)
-        reason = "Cancelled before its first checkpoint, so there is no result."
+        reason = "It was cancelled before its first checkpoint, so it has no result."
         if result:
-            reason = f"Cancelled. The result is the checkpoint of step {result.step}."
+            reason = f"It was cancelled, and its result is the checkpoint of step {result.step}."
         states.move(tx, job, "cancelling" if job.worker_id else "cancelled", "cancelled", reason)
 
 

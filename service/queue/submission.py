@@ -49,7 +49,7 @@ def resolve(service: Service, document: Mapping[str, Any]) -> tuple[Spec, Checkp
             raise SpecError.at(
                 field,
                 f"is {mine}, but the weights of job {parent.id} are for {theirs.get(field)}. "
-                "Use the same, or remove `init_from`.",
+                "Keep it the same, or submit a job that starts from scratch.",
             )
     return spec.model_copy(update={"init_from": InitFrom(job=parent.id, step=source.step)}), source
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from gradrail._protocol import Applied, Tuning
 from gradrail._spec import parse_spec
-from gradrail._spec.documents import difference, merge
+from gradrail._spec.documents import difference, leaves, merge
 from gradrail._spec.tuning import tuned
 from gradrail.errors import SpecError
 from gradrail.events import Tuned
@@ -22,6 +22,13 @@ def of(job: JobRow) -> list[Tuning]:
 
 def pending(job: JobRow) -> list[Tuning]:
     return [tuning for tuning in of(job) if tuning.step is None]
+
+
+def describe_latest(job: JobRow) -> str:
+    """The last tuning that took effect, as a sentence; the first suspect when a job diverges."""
+    applied = [tuning for tuning in of(job) if tuning.step is not None]
+    changes = [f"{path}={value}" for last in applied[-1:] for path, value in leaves(last.patch)]
+    return f"Its last tuning, {', '.join(changes)}, is still in force." if changes else ""
 
 
 def add(tx: Transaction, job: JobRow, patch: Mapping[str, Any]) -> None:

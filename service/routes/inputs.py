@@ -32,8 +32,19 @@ async def _body(request: Request) -> bytes:
 
 async def _document(request: Request) -> documents.Document:
     """JSON if it says so. Anything else is YAML, so `curl --data-binary @job.yaml` just works."""
-    is_json = request.headers.get("content-type", "").partition(";")[0].lower().endswith("json")
-    return await run_in_threadpool(documents.load_document, await _body(request), is_json=is_json)
+    kind = request.headers.get("content-type", "").partition(";")[0].lower()
+    content = await _body(request)
+    try:
+        return await run_in_threadpool(
+            documents.load_document, content, is_json=kind.endswith("json")
+        )
+    except SpecError as error:
+        if kind.endswith("urlencoded") and b"\n" not in content:
+            hint = (
+                "If you sent a file with `curl -d`, that dropped its newlines: use `--data-binary`."
+            )
+            raise SpecError.at("", f"{error} {hint}") from None
+        raise
 
 
 async def _to_step(request: Request) -> int | None:

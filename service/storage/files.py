@@ -10,7 +10,7 @@ from typing import BinaryIO
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from gradrail._checksums import CHUNK_BYTES, describe_stream
+from gradrail._files import CHUNK_BYTES, describe_stream
 from gradrail.errors import GradrailError
 from gradrail.resources import FileInfo
 

@@ -40,7 +40,7 @@ def test_run_prints_plain_lines_without_tensorflows_noise_and_saves_the_result(c
 def test_on_a_terminal_run_draws_a_bar_and_ctrl_c_keeps_a_checkpoint(tmp_path):
     screen, terminal = pty.openpty()
     command = [*GRADRAIL, "run", "job.json", "--out", "out", "--set", f"steps={ENDLESS}"]
-    variables = environment(TERM="xterm", COLUMNS="120")
+    variables = environment(TERM="xterm", COLUMNS="80")
     with subprocess.Popen(
         command, stdout=terminal, stderr=terminal, cwd=tmp_path, env=variables
     ) as run:
@@ -56,7 +56,10 @@ def test_on_a_terminal_run_draws_a_bar_and_ctrl_c_keeps_a_checkpoint(tmp_path):
                 while chunk := os.read(screen, 65536):
                     shown += chunk
     assert run.returncode == 1
-    assert all(words in shown.decode() for words in ("━", "critic/loss", "clip rate", "cancelled"))
+    assert all(
+        words in shown.decode()
+        for words in ("━", "critic/loss", "clip rate", "ms/step", "cancelled")
+    )
     assert (tmp_path / "out/model.keras").exists()
     assert all(map(is_gone, children))
 

@@ -107,6 +107,8 @@ def test_real_divergence_ends_with_the_last_healthy_checkpoint(cluster, tmp_path
         client.cancel(job)
     done = client.wait(job)
     tuned_at = next(event.data.step for event in client.watch(job) if event.type == "tuned")
+    diverged = next(alert for alert in client.alerts(job) if alert.kind == "diverged")
+    assert "optimizer.learning_rate=1e+25" in diverged.message
     assert (done.state, done.rollbacks) == (ending, 2)
     assert done.result.step == (tuned_at - 1) // 300 * 300
     samples = np.load(client.download(job, tmp_path / "out")[1])

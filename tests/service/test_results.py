@@ -102,7 +102,9 @@ def test_download_saves_a_checkpoint_or_says_which_there_are(submit, worker, cli
     job = submit()
     worker.claim()
     worker.train_and_save(10)
-    with pytest.raises(GradrailError, match=r"running and has no result\. Name a step among: 10"):
+    with pytest.raises(
+        GradrailError, match=r"running and has no result\. Ask for a checkpoint with `--step`: 10"
+    ):
         client.download(job, tmp_path / "out")
     [path] = client.download(job, tmp_path / "out", step=10)
     assert (path.name, path.read_text()) == ("model.keras", "model.keras 1-10")

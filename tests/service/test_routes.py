@@ -56,6 +56,10 @@ def test_a_bad_spec_is_refused_by_field_and_queues_nothing(http):
         )
     assert_problem(http.post("/jobs", content="{", headers=JSON), 422, "Not valid JSON")
     assert_problem(http.post("/jobs", content=f"{YAML}name: !!binary /w=="), 422, "name")
+    form = {"Content-Type": "application/x-www-form-urlencoded"}
+    assert_problem(
+        http.post("/jobs", content=YAML.replace("\n", ""), headers=form), 422, "--data-binary"
+    )
     assert_problem(http.post("/jobs", content=b"#" * 70_000), 413, "64 KiB")
     assert http.get("/jobs").json() == {"items": [], "next": None}
 

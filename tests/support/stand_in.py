@@ -3,7 +3,7 @@
 import io
 import secrets
 
-from gradrail._checksums import describe_stream
+from gradrail._files import describe_stream
 from gradrail._protocol import STATE_FILE, Block, Claim, Ended, Report, Saved, WorkerInfo
 from gradrail.service.queue import claims, reports
 

@@ -1,9 +1,10 @@
-"""Sizes and checksums of stored files."""
+"""Checksums of files, and folders to put them in."""
 
 import hashlib
 from pathlib import Path
 from typing import BinaryIO
 
+from .errors import GradrailError
 from .resources import FileInfo
 
 CHUNK_BYTES = 1 << 20
@@ -20,3 +21,10 @@ def describe_stream(file: BinaryIO) -> FileInfo:
 def describe_file(path: Path) -> FileInfo:
     with path.open("rb") as file:
         return describe_stream(file)
+
+
+def make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise GradrailError(f"Cannot make the folder {path}: {error.strerror}.") from None
