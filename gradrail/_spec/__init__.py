@@ -1,19 +1,29 @@
 """The job spec. The server, the CLI and the trainer all read it through these classes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pydantic import ValidationError
 
 from gradrail.errors import SpecError
 
-from .base import choice, suggest
+from .base import Section, choice, suggest
 from .documents import Document, merge
 from .explain import explain, sections, show, variant_name
 from .wgan import WganSpec
 
 Spec = WganSpec
 TASKS: dict[str, type[Spec]] = {"wgan": WganSpec}
+
+
+def _field_names(section: type[Section]) -> Iterator[str]:
+    for name, field in section.model_fields.items():
+        yield name
+        for inner in sections(field.annotation):
+            yield from _field_names(inner)
+
+
+FIELD_NAMES = frozenset(name for task in TASKS.values() for name in _field_names(task))
 
 
 def parse_spec(document: Mapping[str, Any]) -> Spec:
@@ -48,4 +58,4 @@ def revise(document: Mapping[str, Any], changes: Mapping[str, Any]) -> Document:
             elif isinstance(old, Mapping) and choice(new.get(section.tag)) == variant_name(section):
                 kept = (key for key in old if key in section.model_fields and old[key] is not None)
                 document[field] = {key: old[key] for key in kept}
-    return merge(document, changes)
+    return merge(document, changes, FIELD_NAMES)

@@ -1,7 +1,7 @@
 """Reads JSON and YAML into plain values, within limits, and edits such documents."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -42,14 +42,20 @@ def load_document(content: bytes, *, is_json: bool) -> Document:
     return document
 
 
-def merge(base: Mapping[str, Any], patch: Mapping[str, Any]) -> Document:
-    """A JSON merge patch (RFC 7396): mappings merge, and null removes a field."""
+def merge(
+    base: Mapping[str, Any], patch: Mapping[str, Any], fields: Container[str] | None = None
+) -> Document:
+    """A JSON merge patch (RFC 7396): mappings merge, and null removes a field.
+
+    With `fields`, a null that names none of them and removes nothing stays, to be refused.
+    """
     merged = dict(base)
     for key, value in patch.items():
-        if value is None:
+        if value is None and (key in base or fields is None or key in fields):
             merged.pop(key, None)
         elif isinstance(value, Mapping):
-            merged[key] = merge(old if isinstance(old := base.get(key), Mapping) else {}, value)
+            old = base.get(key)
+            merged[key] = merge(old if isinstance(old, Mapping) else {}, value, fields)
         else:
             merged[key] = value
     return merged

@@ -6,7 +6,7 @@ from typing import Any
 
 from gradrail.errors import FieldProblem, SpecError
 
-from . import Spec, parse_spec
+from . import FIELD_NAMES, Spec, parse_spec
 from .documents import difference, leaves, merge
 from .explain import MAX_PROBLEMS, show
 
@@ -22,7 +22,7 @@ def tuned(spec: Spec, patch: Mapping[str, Any]) -> Spec:
     before = dict(leaves(document))
     # Known fields first: for `optimizer.name`, `fork` is a better answer than any about `beta1`.
     _refuse_fixed((p, value) for p, value in leaves(patch) if before.get(p, value) != value)
-    changed = parse_spec(merge(document, patch))
+    changed = parse_spec(merge(document, patch, FIELD_NAMES))
     _refuse_fixed(leaves(difference(document, changed.model_dump(mode="json"))))
     return changed
 

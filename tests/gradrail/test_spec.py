@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from gradrail import SpecError
 from gradrail._spec import parse_spec, revise
-from gradrail._spec.documents import leaves, merge, parse_assignments, read_document
+from gradrail._spec.documents import leaves, parse_assignments, read_document
 from gradrail._spec.tuning import tuned
 
 MINIMAL = {"task": "wgan", "data": {"builtin": "digits"}}
@@ -16,13 +16,14 @@ EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.yaml"))
 
 
 def spec(*assignments):
-    return parse_spec(merge(MINIMAL, parse_assignments(assignments)))
+    return parse_spec(revise(MINIMAL, parse_assignments(assignments)))
 
 
 @pytest.mark.parametrize(
     ("assignment", "field", "remedy"),
     [
         ("stpes=10", "stpes", "Did you mean `steps`?"),
+        ("stpes=null", "stpes", "Did you mean `steps`?"),
         ("Steps=10", "Steps", "Did you mean `steps`?"),
         ("batch-size=10", "batch-size", "Did you mean `batch_size`?"),
         ("optimizer.learning_rte=1", "optimizer.learning_rte", "Did you mean `learning_rate`?"),
@@ -139,9 +140,10 @@ def test_tuning_another_field_points_to_fork(assignment):
         tuned(spec("model.width=8"), parse_assignments([assignment]))
 
 
-def test_tuning_a_misspelt_field_suggests_the_spelling():
+@pytest.mark.parametrize("value", [1, None])
+def test_tuning_a_misspelt_field_suggests_the_spelling(value):
     with pytest.raises(SpecError, match="Did you mean `threshold`"):
-        tuned(spec(), {"clipping": {"treshold": 1}})
+        tuned(spec(), {"clipping": {"treshold": value}})
 
 
 def test_a_change_of_variant_keeps_only_the_fields_that_still_apply():
