@@ -20,4 +20,4 @@ python3 -m pip wheel --quiet --no-deps --wheel-dir dist ./clone
 cp clone/examples/digits.yaml .
 rm -rf clone
 check wheel "$(echo dist/*.whl)[cpu]"
-check git "gradrail[cpu] @ git+file://$root"
+check git "gradrail[cpu] @ git+file://localhost$root"
