@@ -8,6 +8,6 @@ checkpoints: {every: 250, keep: 4}
 publish_as: digits
 targets:
   eval/recall: {min: 0.5}
-  eval/frechet_raw: {max: 0.02}
+  eval/frechet_pixels: {max: 0.02}
   step_ms: {max: 100}
   device_hours: {max: 0.5}

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from .client import Client
 from .errors import ApiError, GradrailError, SpecError, UnreachableError
 from .events import Event
-from .resources import Alert, Checkpoint, Job, Worker
+from .resources import Alert, Checkpoint, Dataset, Job, Worker
 
 __version__ = version("gradrail")
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "ApiError",
     "Checkpoint",
     "Client",
+    "Dataset",
     "Event",
     "GradrailError",
     "Job",

@@ -1,15 +1,19 @@
 """What the server, a worker and its trainer say to one another. Versioned, and not public."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
-from ._spec.base import MAX_STEPS
-from ._spec.job import Accelerator, Identifier, Label
-from .resources import Alert, FileInfo, Number, Resource
+from ._spec.base import MAX_STEPS, Identifier, Label
+from ._spec.data import Address
+from ._spec.job import Accelerator
+from .resources import Alert, Dataset, FileInfo, Number, Resource
 
 PREFIX = "/worker/v1"
 STATE_FILE = "state.npz"
+DATASET_FILE = "dataset"
+MODEL_FILE, ENCODING_FILE = "model.keras", "data.json"
 # Keeps a block's event under 256 KiB, which every SSE client accepts.
 MAX_BLOCK_STEPS = 200
 
@@ -23,6 +27,29 @@ class WorkerInfo(Resource):
     replicas: int = Field(ge=1, le=4096)
     only_job: Identifier | None = None
     """Set by the worker inside `gradrail run`, which must leave other jobs alone."""
+    networks: list[Identifier] = Field(default=[], max_length=1000)
+    uri_prefixes: list[Address] = Field(default=[], max_length=100)
+
+
+class Site(Resource):
+    """What a worker's operator has given its trainers. It never comes from the server."""
+
+    plugins: list[Path] = Field(default=[])
+    uri_prefixes: list[str] = Field(default=[])
+    cache: Path | None = None
+
+
+class SampleOrder(Resource):
+    """What the client asks of the process that draws samples."""
+
+    folder: Path
+    """Holds a checkpoint's model and encoding."""
+    out: Path
+    count: int
+    seed: int
+    label: str | None
+    network: str | None
+    plugins: list[Path]
 
 
 class Claim(Resource):
@@ -60,6 +87,7 @@ class Assignment(Resource):
     accelerator: Accelerator = "cpu"
     replicas: int = 1
     start: Start | None = None
+    dataset: Dataset | None = None
     tunings: list[Tuning] = Field(default=[])
     backoff: float = 1.0
     data_salt: int = 0
@@ -111,13 +139,15 @@ class Saved(Resource):
     step: StepNumber
     healthy: bool
     files: dict[Identifier, FileInfo]
+    score: float | None = Field(default=None, allow_inf_nan=False)
+    """If the step was evaluated, how it ranks: the lowest is the best."""
 
 
 class Ended(Resource):
     """The last message of an attempt."""
 
     type: Literal["ended"] = "ended"
-    outcome: Literal["finished", "stopped", "diverged", "error", "crashed", "damaged"]
+    outcome: Literal["finished", "stopped", "diverged", "refused", "error", "crashed", "damaged"]
     message: str = ""
     checkpoint: Saved | None = None
     """Listed in the same transaction as the ending."""

@@ -2,28 +2,34 @@
 
 import builtins
 import os
+import secrets
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from tempfile import TemporaryDirectory
+from typing import Any, Literal, Self, TypeVar
 from urllib.parse import quote
 
 import httpx2
 from pydantic_core import PydanticSerializationError, to_json
 
-from ._files import describe_file, make_folder
+from . import _sampling
+from ._files import describe_file, describe_stream, make_folder
 from ._http import DEFAULT_URL, checked, connect, is_passing, reaching
-from ._protocol import STATE_FILE
-from ._spec import revise
+from ._protocol import ENCODING_FILE, MODEL_FILE, STATE_FILE, SampleOrder
+from ._spec import parse_spec, revise
+from ._spec.data import anchored
 from ._spec.documents import read_document
+from ._uploads import Progress, packed, watched
 from .errors import ApiError, GradrailError, SpecError, UnreachableError
 from .events import PAYLOADS, Event
 from .resources import (
     Alert,
     Checkpoint,
-    FileInfo,
+    Dataset,
     Job,
     JobState,
     LogLine,
@@ -35,10 +41,12 @@ from .resources import (
 
 SpecSource = Mapping[str, Any] | str | os.PathLike[str]
 JobRef = Job | str
+StepRef = int | Literal["best"] | None
 _Item = TypeVar("_Item")
 _Page = TypeVar("_Page", bound=Page[Any])
 _PAGE_SIZE = 10_000
 _POLL_SECONDS = 0.25
+_UPLOAD_TIMEOUT_SECONDS = 600.0
 
 
 class Client:
@@ -63,18 +71,60 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def submit(self, spec: SpecSource, *, idempotency_key: str | None = None) -> Job:
-        """Queues a spec, given as a mapping or as the path of a JSON or YAML file."""
+    def submit(
+        self,
+        spec: SpecSource,
+        *,
+        idempotency_key: str | None = None,
+        progress: Progress | None = None,
+    ) -> Job:
+        """Queues a spec, given as a mapping or as the path of a JSON or YAML file.
+
+        Its `data.path`, which is relative to that file, is uploaded first, as by `upload`.
+        """
+        body = self._with_data_uploaded(spec, progress)
         headers = {"Idempotency-Key": idempotency_key or uuid.uuid4().hex}
         try:
-            return self._job("POST", "/jobs", body=_document(spec), headers=headers)
+            return self._job("POST", "/jobs", body=body, headers=headers)
         except UnreachableError:  # perhaps only the answer was lost, and the key makes this safe
-            return self._job("POST", "/jobs", body=_document(spec), headers=headers)
+            return self._job("POST", "/jobs", body=body, headers=headers)
 
-    def validate(self, spec: SpecSource) -> dict[str, Any]:
-        """The spec with every default filled in. Nothing is queued."""
-        resolved: dict[str, Any] = self._send("POST", "/jobs", _document(spec), dry_run=True).json()
+    def validate(self, spec: SpecSource, *, progress: Progress | None = None) -> dict[str, Any]:
+        """The spec with every default filled in. Nothing is queued, but its data is uploaded."""
+        body = self._with_data_uploaded(spec, progress)
+        resolved: dict[str, Any] = self._send("POST", "/jobs", body, dry_run=True).json()
         return resolved
+
+    def upload(self, path: str | os.PathLike[str], *, progress: Progress | None = None) -> Dataset:
+        """Stores a file or a folder, unless the server has it already.
+
+        `progress` is called with `"packing"` or `"uploading"`, the bytes done and the total.
+        """
+        progress = progress or (lambda *_: None)
+        with packed(Path(path), progress) as (name, file):
+            info = describe_stream(file)
+            with suppress(ApiError):  # under another name it is sent again, so messages use this
+                if (known := self.dataset(info.sha256)).filename == name:
+                    return known
+            with reaching(self._http):
+                response = self._http.post(
+                    "/datasets",
+                    params={"filename": name},
+                    content=watched(file, info.size, progress),
+                    timeout=_UPLOAD_TIMEOUT_SECONDS,
+                )
+        dataset = Dataset.model_validate_json(checked(response).content)
+        if dataset.id != info.sha256:
+            raise GradrailError(f"{path} changed while it was uploaded. Try again.")
+        return dataset
+
+    def dataset(self, dataset_id: str) -> Dataset:
+        answer = self._send("GET", f"/datasets/{_segment(dataset_id)}")
+        return Dataset.model_validate_json(answer.content)
+
+    def datasets(self) -> builtins.list[Dataset]:
+        """Newest first."""
+        return [*self._items(Page[Dataset], "/datasets", limit=1000)]
 
     def list(
         self, *, state: JobState | None = None, name: str | None = None, limit: int | None = None
@@ -112,12 +162,17 @@ class Client:
         return self._job("PATCH", f"{_path(job)}/spec", body=patch)
 
     def fork(
-        self, job: JobRef, changes: Mapping[str, Any] | None = None, *, step: int | None = None
+        self,
+        job: JobRef,
+        changes: Mapping[str, Any] | None = None,
+        *,
+        step: int | None = None,
+        progress: Progress | None = None,
     ) -> Job:
         """Submits the job's spec, with `changes` and no drill, from one of its checkpoints."""
         parent = self.show(job)
         spec = {**parent.spec, "drill": {}, "init_from": {"job": parent.id, "step": step}}
-        return self.submit(revise(spec, changes or {}))
+        return self.submit(revise(spec, changes or {}), progress=progress)
 
     def withdraw(self, job: JobRef) -> Job:
         """Unpublishes a succeeded job, so that `model` falls back to the one before."""
@@ -204,27 +259,80 @@ class Client:
         return current
 
     def download(
-        self, job: JobRef, out: str | os.PathLike[str], *, step: int | None = None
+        self, job: JobRef, out: str | os.PathLike[str], *, step: StepRef = None
     ) -> builtins.list[Path]:
         """Saves the files of the result, or of the checkpoint at `step`, in the folder `out`."""
-        current, saved = self.show(job), {c.step: c for c in self.checkpoints(job)}
-        wanted = current.result.step if step is None and current.result else step
-        if wanted not in saved:
-            lacks = "result" if step is None else f"checkpoint at step {step}"
-            others = (
-                f"Ask for a checkpoint with `--step`: {', '.join(map(str, saved))}."
-                if saved
-                else ""
-            )
-            raise GradrailError(f"Job {current.id} is {current.state} and has no {lacks}. {others}")
+        checkpoint = self._checkpoint(self.show(job), step)
         make_folder(Path(out))
-        files = {name: info for name, info in saved[wanted].files.items() if name != STATE_FILE}
-        for name, info in files.items():
-            address = f"{_path(job)}/files/{_segment(name)}?step={wanted}"
-            self._save(address, Path(out, Path(name).name), info)
-        return [Path(out, Path(name).name) for name in files]
+        names = [name for name in checkpoint.files if name != STATE_FILE]
+        return [self._save(job, checkpoint, name, Path(out)) for name in names]
 
-    def _save(self, address: str, path: Path, expected: FileInfo) -> None:
+    def sample(
+        self,
+        job: JobRef,
+        n: int,
+        out: str | os.PathLike[str],
+        *,
+        seed: int | None = None,
+        label: str | int | None = None,
+        step: StepRef = None,
+        plugins: Iterable[str | os.PathLike[str]] = (),
+    ) -> Path:
+        """Draws `n` samples into a `.npy`, `.png`, `.csv` or `.parquet` file, on this machine.
+
+        `plugins` are needed only if a custom generator has layers of its own.
+        """
+        if n < 1 or (seed or 0) < 0:
+            raise SpecError.at(
+                "", "The number of samples must be at least 1, and a seed at least 0."
+            )
+        _sampling.require_trainer("Sampling")
+        current, path = self.show(job), Path(out)
+        checkpoint = self._checkpoint(current, step)
+        make_folder(path.parent)
+        # Beside its place, so that the file appears there whole or not at all.
+        with TemporaryDirectory(prefix=".gradrail-", dir=path.parent) as name:
+            folder = Path(name)
+            for needed in (MODEL_FILE, ENCODING_FILE):
+                self._save(job, checkpoint, needed, folder)
+            order = SampleOrder(
+                folder=folder,
+                out=folder / f"samples{path.suffix}",
+                count=n,
+                seed=secrets.randbits(63) if seed is None else seed,
+                label=None if label is None else str(label),
+                network=current.spec["model"].get("name"),
+                plugins=[*map(Path, plugins)],
+            )
+            _sampling.draw(order)
+            return order.out.replace(path)
+
+    def _with_data_uploaded(self, spec: SpecSource, progress: Progress | None) -> Mapping[str, Any]:
+        if isinstance(spec, Mapping):
+            document = anchored(dict(spec), Path())
+        else:
+            document = anchored(read_document(Path(spec)), Path(spec).parent)
+        if not (isinstance(data := document.get("data"), dict) and data.get("path")):
+            return document
+        dataset = self.upload(str(parse_spec(document).data.path), progress=progress)
+        rest = {field: value for field, value in data.items() if field != "path"}
+        return {**document, "data": {**rest, "dataset": dataset.id}}
+
+    def _checkpoint(self, job: Job, step: StepRef) -> Checkpoint:
+        saved = self.checkpoints(job)
+        wanted = job.result.step if step is None and job.result else step
+        for checkpoint in saved:
+            if checkpoint.step == wanted or (checkpoint.best and wanted == "best"):
+                return checkpoint
+        lacks = "evaluated checkpoint" if step == "best" else f"checkpoint at step {step}"
+        lacks = "result" if step is None else lacks
+        steps = ", ".join(str(checkpoint.step) for checkpoint in saved)
+        others = f"Ask for a checkpoint with `--step`: {steps}." if saved else ""
+        raise GradrailError(f"Job {job.id} is {job.state} and has no {lacks}. {others}")
+
+    def _save(self, job: JobRef, checkpoint: Checkpoint, name: str, folder: Path) -> Path:
+        address = f"{_path(job)}/files/{_segment(name)}?step={checkpoint.step}"
+        path = folder / Path(name).name
         partial = path.with_name(f"{path.name}.partial")
         try:
             with (
@@ -233,9 +341,9 @@ class Client:
                 partial.open("wb") as file,
             ):
                 file.writelines(checked(response).iter_bytes())
-            if describe_file(partial) != expected:
+            if describe_file(partial) != checkpoint.files[name]:
                 raise GradrailError(f"{path.name} was damaged on its way here. Download it again.")
-            partial.replace(path)
+            return partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
 
@@ -280,10 +388,6 @@ class Client:
 def _plain(value: Any) -> Any:
     """NumPy's numbers and arrays, as Python's."""
     return value.tolist()
-
-
-def _document(spec: SpecSource) -> Mapping[str, Any]:
-    return spec if isinstance(spec, Mapping) else read_document(Path(spec))
 
 
 def _segment(text: str) -> str:

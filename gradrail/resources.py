@@ -129,7 +129,22 @@ class Checkpoint(Resource):
     step: int
     healthy: bool
     """Whether training was sound at this step. Only a healthy checkpoint is gone back to."""
+    best: bool = False
+    """Whether its evaluation is the best among the job's healthy checkpoints."""
     files: dict[str, FileInfo]
+    created_at: datetime
+
+
+class Dataset(Resource):
+    """An uploaded file."""
+
+    id: str
+    """The SHA-256 of its content. Name it in a spec as `data: {dataset: ID}`."""
+    filename: str
+    """The name that it was last uploaded under."""
+    size: int
+    kind: str
+    """What it holds: `images`, `table` or `points`."""
     created_at: datetime
 
 
@@ -148,6 +163,10 @@ class Worker(Resource):
     accelerator: str
     replicas: int
     """The most replicas that a job may ask of it."""
+    networks: list[str] = Field(default=[])
+    """The custom networks that it has."""
+    uri_prefixes: list[str] = Field(default=[])
+    """Where it may read a `data.uri`."""
     job: str | None
     """The id of the job that it holds; null when it is idle."""
     last_seen_at: datetime

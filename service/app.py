@@ -10,7 +10,7 @@ from gradrail.resources import Problem
 
 from . import chores
 from .context import Service
-from .routes import history, jobs, operations, problems, protocol, results, steering
+from .routes import datasets, history, jobs, operations, problems, protocol, results, steering
 
 _DESCRIPTION = """\
 Post a job spec, follow every step, and steer the job while it runs.
@@ -44,6 +44,6 @@ def create_app(service: Service) -> FastAPI:
     )
     app.state.service = service
     problems.install(app)
-    for routes in (jobs, steering, history, results, operations, protocol):
+    for routes in (jobs, steering, history, results, datasets, operations, protocol):
         app.include_router(routes.router)
     return app

@@ -58,7 +58,7 @@ def workers(service: Service) -> Page[Worker]:
 def job_checkpoints(service: Service, job_id: str) -> Page[Checkpoint]:
     with service.database.reading() as session:
         rows = checkpoints.current(session, find_job(session, job_id))
-    return Page[Checkpoint](items=[checkpoints.describe(row) for row in rows], next=None)
+    return Page[Checkpoint](items=[checkpoints.describe(row, rows) for row in rows], next=None)
 
 
 def open_file(

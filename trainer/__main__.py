@@ -1,7 +1,8 @@
 """The trainer process, which a worker starts before it has a job for it.
 
 Standard input carries an `Assignment` and then `Commands`, a JSON line each. Messages go to the
-file descriptor given as the first argument. Whatever is printed is the job's log.
+file descriptor given as the first argument. The second is its folder, and the third its `Site`.
+Whatever is printed is the job's log.
 """
 
 import os
@@ -12,13 +13,16 @@ import sys
 import threading
 import traceback
 from pathlib import Path
+from typing import Literal
 
-from gradrail._protocol import Assignment, Commands, Ended
+from gradrail._protocol import Assignment, Commands, Ended, Site
+
+from .errors import InputError
 
 _MAX_ERROR_CHARACTERS = 2000
 
 
-def main(descriptor: int, folder: Path) -> None:
+def main(descriptor: int, folder: Path, site: Site) -> None:
     lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(lines, folder), daemon=True).start()
 
@@ -44,14 +48,19 @@ def main(descriptor: int, folder: Path) -> None:
                 f"Attempt {assignment.attempt}: {assignment.replicas} x {assignment.accelerator}, "
                 f"from step {assignment.start.step if assignment.start else 0}."
             )
-            for message in train(assignment, folder, commands):
+            for message in train(assignment, folder, commands, site=site):
                 print(message.model_dump_json(), file=pipe)
+        except InputError as error:
+            print(_ending("refused", str(error)), file=pipe)
         except Exception as error:
             traceback.print_exc()
-            cause = f"{type(error).__name__}: {str(error).strip()}"[:_MAX_ERROR_CHARACTERS]
-            cause = cause.encode(errors="replace").decode()
-            print(Ended(outcome="error", message=cause).model_dump_json(), file=pipe)
+            print(_ending("error", f"{type(error).__name__}: {str(error).strip()}"), file=pipe)
     threading.Event().wait()  # the worker still needs the folder, and will end this process
+
+
+def _ending(outcome: Literal["refused", "error"], cause: str) -> str:
+    message = cause[:_MAX_ERROR_CHARACTERS].encode(errors="replace").decode()
+    return Ended(outcome=outcome, message=message).model_dump_json()
 
 
 def _listen(lines: "queue.SimpleQueue[bytes]", folder: Path) -> None:
@@ -63,4 +72,4 @@ def _listen(lines: "queue.SimpleQueue[bytes]", folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), Path(sys.argv[2]))
+    main(int(sys.argv[1]), Path(sys.argv[2]), Site.model_validate_json(sys.argv[3]))

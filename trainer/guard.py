@@ -28,6 +28,11 @@ _EXPLOSION_FACTOR = 100
 _MIN_NORM_LEVEL = 1.0
 # A blow-up slow or early enough to drag the level along is still far from where the job began.
 _DRIFT_FACTOR = 10_000
+# Healthy runs have a diversity near 1, and cover nearly everything.
+_MIN_DIVERSITY, _MIN_COVERAGE, _GOOD_COVERAGE = 0.25, 0.7, 0.9
+# A new generator's samples are much alike. By this step it has had time to spread them out.
+_SPREADING_STEPS = 500
+_NO_DIVERSITY = 1e-3
 _CLIP_RATE_HIGH, _CLIP_RATE_CLEAR, _CLIP_RATE_STEPS = 0.9, 0.5, 200
 
 
@@ -62,6 +67,8 @@ class GuardState(BaseModel):
     last_spike: int | None = None
     clipping_for: dict[str, int] = {}
     """Steps of near-constant clipping for each network, since its clip rate was last low."""
+    was_varied: bool = False
+    collapsed: bool = False
 
 
 class Guard:
@@ -107,7 +114,7 @@ class Guard:
         self._cause = f"at step {seen.step}, {trouble}"
         alerts = [self._skipped(seen), self._spike(seen, troubled=trouble is not None)]
         alerts += [self._clip_rate(seen, network) for network in self._networks]
-        return [alert for alert in alerts if alert]
+        return [alert for alert in (*alerts, self._collapse(seen)) if alert]
 
     def _skipped(self, seen: Observed) -> Alert | None:
         already, self.state.skipping = self.state.skipping, seen.fault is not None
@@ -145,6 +152,29 @@ class Guard:
             "If spikes recur, lower `clipping.threshold` or the learning rate."
         )
         return Alert(kind="spike", severity="warning", step=seen.step, message=message)
+
+    def _collapse(self, seen: Observed) -> Alert | None:
+        diversity, coverage = (
+            seen.values.get(f"eval/{n}", math.nan) for n in ("diversity", "mode_coverage")
+        )
+        if diversity >= 2 * _MIN_DIVERSITY and coverage >= _GOOD_COVERAGE:
+            self.state.was_varied, self.state.collapsed = True, False
+        is_due = self.state.was_varied or seen.step >= _SPREADING_STEPS
+        if diversity < (_MIN_DIVERSITY if is_due else _NO_DIVERSITY):
+            sign = f"the samples are {diversity:.2g} times as far apart as real examples are"
+        elif coverage < _MIN_COVERAGE and is_due:
+            sign = f"the samples reach the clusters of only {coverage:.0%} of the data"
+        else:
+            return None
+        if self.state.collapsed:
+            return None
+        self.state.collapsed = True
+        message = (
+            f"At step {seen.step} {sign}. Training goes on, and the best checkpoint is kept. Look "
+            "at progress.png. If it does not recover, fork the job with a lower generator learning "
+            "rate or more `critic_steps`, or start again with a larger `model.latent` or width."
+        )
+        return Alert(kind="mode_collapse", severity="warning", step=seen.step, message=message)
 
     def _clip_rate(self, seen: Observed, network: str) -> Alert | None:
         rate = seen.values[f"{network}/clip_rate"]

@@ -1,5 +1,6 @@
 """The training loop, the same for every task."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from itertools import groupby
@@ -9,6 +10,7 @@ import numpy as np
 
 from gradrail._files import describe_file
 from gradrail._protocol import (
+    DATASET_FILE,
     MAX_BLOCK_STEPS,
     STATE_FILE,
     Assignment,
@@ -18,14 +20,17 @@ from gradrail._protocol import (
     Message,
     Raised,
     Saved,
+    Site,
 )
 
 from .checkpoints import Record, inherit_state, read_state, write_state
-from .data.dataset import Batches
+from .data.batches import make_batches
+from .data.loading import load
 from .devices import make_strategy
 from .guard import Guard
 from .metrics import Observed, Summariser
 from .plan import Plan
+from .results.timeline import Timeline
 from .step.engine import Engine, Feed
 from .tasks import make_task
 
@@ -39,15 +44,17 @@ def train(
     folder: Path,
     commands: Callable[[], Commands] = Commands,
     block_seconds: float = BLOCK_SECONDS,
+    site: Site | None = None,
 ) -> Iterator[Message]:
     """Trains one attempt forward, yielding what happens. The last message is an `Ended`.
 
-    The state to start from, if any, is read from `folder/state.npz`. Each checkpoint is written
-    to `folder/STEP/`.
+    The state to start from, if any, is read from `folder/state.npz`, and an uploaded dataset from
+    `folder/dataset`. Each checkpoint is written to `folder/STEP/`. Data or networks that cannot be
+    used raise `InputError`.
     """
     plan = Plan(assignment)
     yield from plan.tune(assignment.tunings, (assignment.start.step if assignment.start else 0) + 1)
-    run = _Run(assignment, plan, folder)
+    run = _Run(assignment, plan, folder, site or Site())
     if run.saved_step is None:
         yield run.save(healthy=True)
     length = 1
@@ -84,24 +91,29 @@ def train(
 class _Run:
     """The parts of an attempt, and the step that they have reached."""
 
-    def __init__(self, assignment: Assignment, plan: Plan, folder: Path) -> None:
+    def __init__(self, assignment: Assignment, plan: Plan, folder: Path, site: Site) -> None:
         self._plan, self._folder, spec = plan, folder, plan.initial
         strategy = make_strategy(assignment.accelerator, assignment.replicas)
-        self._task = make_task(spec)
+        filename = assignment.dataset.filename if assignment.dataset else ""
+        data = load(spec.data, site, folder / DATASET_FILE, filename)
+        self._task = make_task(spec, data, site)
         self._engine = Engine(self._task, spec, strategy)
-        self._batches = Batches(
-            self._task.data, spec.batch_size, self._task.batches_per_step, plan.seed
-        )
+        self._batches = make_batches(data, spec.batch_size, self._task.batches_per_step, plan.seed)
         self.most_steps_in_memory = _MAX_BLOCK_BYTES // self._batches.bytes_per_step
-        self._optimizers = {name: spec.settings(name).optimizer.name for name in spec.networks}
+        self._facts = Record(
+            optimizers={name: spec.settings(name).optimizer.name for name in spec.networks},
+            data_meaning=data.encoding.meaning(),
+            data_version=data.version,
+        )
 
         record, state = Record(), self._engine.read()
         self.saved_step: int | None = None
+        self._timeline, self._scores = Timeline({}), dict[int, float]()
         if assignment.start and assignment.start.inherited:
-            state = inherit_state(folder / STATE_FILE, state, self._optimizers)
+            state = inherit_state(folder / STATE_FILE, state, self._facts)
         elif assignment.start:
-            state, record = read_state(folder / STATE_FILE, state)
-            self.saved_step = record.step
+            state, record, frames = read_state(folder / STATE_FILE, state, self._facts)
+            self.saved_step, self._timeline = record.step, Timeline(frames)
         self._engine.write(state)
         self.step = record.step
         self.guard = Guard(spec.networks, spec.guard.patience, record.guard)
@@ -121,8 +133,10 @@ class _Run:
         self.step = steps[-1]
         spec = self._plan.spec_at(self.step)
         if self.step % spec.eval.every == 0 or self.step == spec.steps:
-            weights = self._engine.exported_weights()
-            observed[-1].values.update(self._task.evaluate(weights, spec.eval.samples))
+            evaluation = self._task.evaluate(self._engine.exported_weights())
+            observed[-1].values.update(evaluation.metrics)
+            self._timeline.add(self.step, evaluation.picture)
+            self._scores = {self.step: evaluation.score} if math.isfinite(evaluation.score) else {}
         return observed
 
     def is_healthy(self) -> bool:
@@ -137,17 +151,18 @@ class _Run:
     def save(self, healthy: bool) -> Saved:
         folder = self._folder / str(self.step)
         folder.mkdir(parents=True, exist_ok=True)
-        record = Record(
-            step=self.step,
-            optimizers=self._optimizers,
-            guard=self.guard.state,
-            recently_clipped=self._summariser.state(),
-        )
-        write_state(folder / STATE_FILE, self._engine.read(), record)
+        record = self._facts.model_copy()
+        record.step, record.guard = self.step, self.guard.state
+        record.recently_clipped = self._summariser.state()
+        write_state(folder / STATE_FILE, self._engine.read(), record, self._timeline.frames)
         self._task.export(self._engine.exported_weights(), folder)
+        if self._timeline.frames:
+            self._timeline.draw().save(folder / "progress.png")
         self.saved_step = self.step
         files = {path.name: describe_file(path) for path in sorted(folder.iterdir())}
-        return Saved(step=self.step, healthy=healthy, files=files)
+        return Saved(
+            step=self.step, healthy=healthy, files=files, score=self._scores.get(self.step)
+        )
 
     def _latent_trouble(self) -> str | None:
         """Tries one more step and undoes it.

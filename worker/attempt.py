@@ -6,12 +6,23 @@ import shutil
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 
 from gradrail._cli.lifetime import Shutdown
 from gradrail._files import describe_file
-from gradrail._protocol import STATE_FILE, Assignment, Block, Commands, Ended, Report, Saved
+from gradrail._protocol import (
+    DATASET_FILE,
+    STATE_FILE,
+    Assignment,
+    Block,
+    Commands,
+    Ended,
+    Report,
+    Saved,
+)
 from gradrail.errors import ApiError
 
+from .cache import Cache
 from .link import GaveUp, Link
 from .outbox import Outbox
 from .process import TrainerProcess
@@ -19,16 +30,20 @@ from .process import TrainerProcess
 _HEARTBEAT_SECONDS = 0.25
 # Checkpoints that may wait on disk for the server. When there are more, the trainer waits.
 _MAX_WAITING_CHECKPOINTS = 16
+_DATASET_LOST = (
+    "Its dataset is missing from the server's file store or damaged. Upload it again, and then "
+    "submit or fork the job."
+)
 
 
 class Attempt:
     """The calling thread reports. Others read the trainer and upload, so heartbeats never wait."""
 
     def __init__(
-        self, link: Link, job: Assignment, trainer: TrainerProcess, shutdown: Shutdown
+        self, link: Link, job: Assignment, trainer: TrainerProcess, shutdown: Shutdown, cache: Cache
     ) -> None:
         self._link, self._job, self._trainer, self._shutdown = link, job, trainer, shutdown
-        self._outbox = Outbox()
+        self._cache, self._outbox = cache, Outbox()
         self._uploads: queue.Queue[Saved | Ended] = queue.Queue(_MAX_WAITING_CHECKPOINTS)
         self._assigned, self._over = threading.Event(), threading.Event()
         self._trained = threading.Event()
@@ -104,7 +119,10 @@ class Attempt:
 
     def _read_messages(self) -> None:
         try:
-            ending = self._relay() if self._fetch_start() else Ended(outcome="damaged")
+            if not self._fetch_dataset():
+                ending = Ended(outcome="refused", message=_DATASET_LOST)
+            else:
+                ending = self._relay() if self._fetch_start() else Ended(outcome="damaged")
         except Exception as error:
             ending = _worker_failure(error)
         self._trained.set()
@@ -112,13 +130,27 @@ class Attempt:
             ending.message = "Its worker was shut down."
         self._uploads.put(ending)
 
+    def _fetch_dataset(self) -> bool:
+        """Whether the upload to train on, if there is one, is here."""
+        if not self._job.dataset:
+            return not self._job.spec["data"].get("dataset")
+        download = partial(self._link.download, self._job, "dataset", give_up=self._over)
+        try:
+            path = self._cache.fetch(self._job.dataset.id, download)
+        except ApiError as error:
+            if error.status in (404, 410):
+                return False
+            raise
+        (self._trainer.folder / DATASET_FILE).symlink_to(path)
+        return True
+
     def _fetch_start(self) -> bool:
         """Whether the state to start from, if there is one, has arrived intact."""
         if not self._job.start:
             return True
         path = self._trainer.folder / STATE_FILE
         try:
-            self._link.download_start(self._job, path, self._over)
+            self._link.download(self._job, "start", path, self._over)
         except ApiError as error:
             if error.status == 410:
                 return False

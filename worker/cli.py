@@ -14,6 +14,7 @@ def worker(
     *,
     accelerator: options.Accelerator = "auto",
     replicas: options.Replicas = None,
+    provision: options.Provision = options.NO_PROVISION,
     name: Annotated[str | None, Parameter(help="A label. Left out: the host's name.")] = None,
     server: options.Server = options.LOCAL_SERVER,
 ) -> None:
@@ -23,5 +24,5 @@ def worker(
     it at once.
     """
     log_to_stderr()
-    with Worker(accelerator, replicas, name) as working:
+    with Worker(accelerator, replicas, provision, name) as working:
         working.work(server.url, server.token, Shutdown.on_signals())

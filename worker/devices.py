@@ -3,8 +3,8 @@
 import shutil
 import subprocess
 import sys
-from importlib.util import find_spec
 
+from gradrail._sampling import require_trainer
 from gradrail._spec.job import Accelerator
 from gradrail.errors import GradrailError
 
@@ -14,11 +14,7 @@ _COUNT_GPUS = "import tensorflow as tf; print(len(tf.config.list_physical_device
 
 def detect(wanted: str, replicas: int | None) -> tuple[Accelerator, int]:
     """The kind of device to offer, and how many. Nothing here touches the network."""
-    if not all(map(find_spec, ("tensorflow", "keras", "sklearn", "PIL"))):
-        raise GradrailError(
-            "Training needs TensorFlow, which comes as an extra. In Gradrail's folder, run "
-            '`pip install ".[cpu]"`, or `pip install ".[cuda]"` for NVIDIA GPUs.'
-        )
+    require_trainer("Training")
     if wanted == "tpu":
         raise GradrailError("This release has no TPU worker. Use the accelerator `cpu` or `gpu`.")
     gpus = _count_gpus() if wanted != "cpu" and shutil.which("nvidia-smi") else 0

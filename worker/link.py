@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import httpx2
 from pydantic import BaseModel
@@ -18,7 +18,7 @@ from gradrail.resources import FileInfo
 logger = logging.getLogger(__name__)
 
 _TIMEOUT_SECONDS = 15.0
-_UPLOAD_TIMEOUT_SECONDS = 600.0
+_FILE_TIMEOUT_SECONDS = 600.0
 _RETRY_SECONDS = 0.5
 _Answer = TypeVar("_Answer")
 
@@ -40,10 +40,17 @@ class Link:
         answer = self._persist(lambda: self._post(f"{_attempt(job)}/reports", report), give_up)
         return Commands.model_validate_json(answer)
 
-    def download_start(self, job: Assignment, path: Path, give_up: threading.Event) -> None:
+    def download(
+        self,
+        job: Assignment,
+        what: Literal["start", "dataset"],
+        path: Path,
+        give_up: threading.Event,
+    ) -> None:
         def download() -> None:
+            address = f"{_attempt(job)}/{what}"
             with (
-                self._http.stream("GET", f"{_attempt(job)}/start") as answer,
+                self._http.stream("GET", address, timeout=_FILE_TIMEOUT_SECONDS) as answer,
                 path.open("wb") as file,
             ):
                 file.writelines(checked(answer).iter_bytes())
@@ -56,9 +63,7 @@ class Link:
         def upload() -> httpx2.Response:
             address = f"{_attempt(job)}/checkpoints/{step}/{path.name}?sha256={info.sha256}"
             with path.open("rb") as file:
-                return checked(
-                    self._http.put(address, content=file, timeout=_UPLOAD_TIMEOUT_SECONDS)
-                )
+                return checked(self._http.put(address, content=file, timeout=_FILE_TIMEOUT_SECONDS))
 
         self._persist(upload, give_up)
 

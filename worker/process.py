@@ -13,7 +13,8 @@ from pathlib import Path
 
 from pydantic import BaseModel, TypeAdapter
 
-from gradrail._protocol import Message
+from gradrail._protocol import Message, Site
+from gradrail._sampling import trainer_environment
 from gradrail._spec.job import Accelerator
 
 _MESSAGE: TypeAdapter[Message] = TypeAdapter(Message)
@@ -23,20 +24,18 @@ _MAX_LINE_CHARACTERS = 4000
 class TrainerProcess:
     """Starts importing TensorFlow at once. It touches no device until it is sent an assignment."""
 
-    def __init__(self, accelerator: Accelerator) -> None:
+    def __init__(self, accelerator: Accelerator, site: Site) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="gradrail-"))
         self._killing = threading.Lock()
         reading, writing = os.pipe()
         self._messages = os.fdopen(reading, "rb")
-        # Gradrail's own variables hold secrets, and none of them is the trainer's business.
-        environment = {k: v for k, v in os.environ.items() if not k.startswith("GRADRAIL_")}
-        # A Keras home of its own, so that no one's keras.json changes what a spec means.
-        environment |= {"KERAS_BACKEND": "tensorflow", "KERAS_HOME": str(self.folder)}
+        environment = trainer_environment(self.folder)
+        arguments = [str(writing), str(self.folder), site.model_dump_json()]
         if accelerator == "cpu":
             environment["CUDA_VISIBLE_DEVICES"] = "-1"
         try:
             self._process = subprocess.Popen(
-                [sys.executable, "-Pu", "-m", "gradrail.trainer", str(writing), str(self.folder)],
+                [sys.executable, "-Pu", "-m", "gradrail.trainer", *arguments],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,

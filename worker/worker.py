@@ -10,11 +10,13 @@ from typing import Self
 from pydantic import ValidationError
 
 from gradrail._cli.lifetime import Shutdown
-from gradrail._protocol import Claim, WorkerInfo
+from gradrail._cli.options import Provision
+from gradrail._protocol import Claim, Site, WorkerInfo
 from gradrail.errors import GradrailError
 
 from . import devices
 from .attempt import Attempt
+from .cache import Cache, default_folder
 from .link import GaveUp, Link
 from .process import TrainerProcess
 
@@ -27,7 +29,13 @@ _POLL_SECONDS = 2.0
 class Worker:
     """Keeps one spare trainer process that has already imported TensorFlow."""
 
-    def __init__(self, accelerator: str, replicas: int | None, name: str | None = None) -> None:
+    def __init__(
+        self, accelerator: str, replicas: int | None, provision: Provision, name: str | None = None
+    ) -> None:
+        networks, prefixes = provision.networks(), provision.prefixes()
+        self._cache = Cache(provision.cache or default_folder())
+        plugins = [file.resolve() for file in provision.plugins]
+        self._site = Site(plugins=plugins, uri_prefixes=prefixes, cache=self._cache.folder)
         kind, count = devices.detect(accelerator, replicas)
         try:
             self._info = WorkerInfo(
@@ -35,6 +43,8 @@ class Worker:
                 name=name or socket.gethostname(),
                 accelerator=kind,
                 replicas=count,
+                networks=networks,
+                uri_prefixes=prefixes,
             )
         except ValidationError:
             raise GradrailError("A worker's name is at most 200 printable characters.") from None
@@ -64,7 +74,8 @@ class Worker:
                 if job := link.claim(claim, shutdown.asked):
                     logger.info("Job %s, attempt %d: started.", job.job_id, job.attempt)
                     # The next spare starts after the first step, so as not to slow compilation.
-                    ending = Attempt(link, job, self._take_spare(), shutdown).run(prepare)
+                    attempt = Attempt(link, job, self._take_spare(), shutdown, self._cache)
+                    ending = attempt.run(prepare)
                     logger.info("Job %s, attempt %d: %s", job.job_id, job.attempt, ending)
         link.leave(info.id)
 
@@ -77,4 +88,4 @@ class Worker:
             return spare
         if spare:
             spare.close()
-        return TrainerProcess(self._info.accelerator)
+        return TrainerProcess(self._info.accelerator, self._site)

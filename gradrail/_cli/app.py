@@ -7,7 +7,7 @@ from cyclopts import App, CycloptsError, Group, Parameter, UnusedCliTokensError
 
 from gradrail import GradrailError, SpecError, __version__
 
-from . import inspecting, local, steering, submitting
+from . import data, inspecting, local, steering, submitting
 from .terminal import tell
 
 app = App(
@@ -25,9 +25,13 @@ for _command in (local.run, local.up):
 app.command("gradrail.service.cli:serve", help="Run the server alone.", group=_SERVICE)
 app.command("gradrail.worker.cli:worker", help="Run a worker alone.", group=_SERVICE)
 
-for _rank, (_title, _module) in enumerate(
-    [("Starting jobs", submitting), ("Following jobs", inspecting), ("Steering jobs", steering)], 2
-):
+_GROUPS = {
+    "Starting jobs": submitting,
+    "Following jobs": inspecting,
+    "Steering jobs": steering,
+    "Data and samples": data,
+}
+for _rank, (_title, _module) in enumerate(_GROUPS.items(), 2):
     _group = Group(_title, sort_key=_rank)
     for _name, _function in _module.COMMANDS.items():
         app.command(_function, name=_name, group=_group)

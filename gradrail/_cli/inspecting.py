@@ -8,6 +8,7 @@ from cyclopts import Parameter, validators
 
 from gradrail.resources import JobState, Step
 
+from . import options
 from .options import LOCAL_SERVER, JobId, Json, Server
 from .progress import follow, summary
 from .terminal import local_time, say, say_alert, say_json, say_table
@@ -59,7 +60,10 @@ def show(job: JobId, /, *, json: Json = False, server: Server = LOCAL_SERVER) ->
     if json:
         say_json(found)
         return
-    steps = [f"{c.step}{'' if c.healthy else ' (unhealthy)'}" for c in client.checkpoints(job)]
+    steps = [
+        f"{c.step}{' (best)' if c.best else '' if c.healthy else ' (unhealthy)'}"
+        for c in client.checkpoints(job)
+    ]
     origin = found.spec["init_from"]
     facts = {
         "id": found.id,
@@ -120,14 +124,12 @@ def download(
     /,
     *,
     out: Annotated[Path | None, Parameter(help="The folder. Left out: out/JOB.")] = None,
-    step: Annotated[
-        int | None, Parameter(help="A checkpoint's step. Left out: the result.")
-    ] = None,
+    step: options.Step = None,
     json: Json = False,
     server: Server = LOCAL_SERVER,
 ) -> None:
     """Save a job's model and samples."""
-    paths = server.client().download(job, out or Path("out", job), step=step)
+    paths = server.client().download(job, out or Path("out", job), step=options.step_number(step))
     if json:
         say_json(paths)
     else:

@@ -5,17 +5,20 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from gradrail import Client, Job
+from gradrail import Client, Job, SpecError
 from gradrail._files import make_folder
-from gradrail._spec import parse_spec
+from gradrail._spec import Spec, parse_spec
+from gradrail._spec.needs import needs, unprovided
 
 from . import options
+from .data import upload_progress
 from .lifetime import Shutdown, log_to_stderr
 from .progress import follow
 from .terminal import say, say_job, tell
@@ -35,6 +38,7 @@ def run(
     assignments: options.Assignments = None,
     home: options.Home = options.DEFAULT_HOME,
     accelerator: options.Accelerator = "auto",
+    provision: options.Provision = options.NO_PROVISION,
     json: options.Json = False,
 ) -> int:
     """Train one job here, and save its model and samples. Exits 0 only if it succeeded.
@@ -43,16 +47,19 @@ def run(
     """
     log_to_stderr(logging.WARNING)
     document = options.load_spec(spec, assignments)
-    resources = parse_spec(document).resources
+    parsed = parse_spec(document)
+    resources = parsed.resources
+    _check_provided(parsed, provision)
     if out:
         make_folder(out)  # so that a bad path fails now, not after training
     kind = accelerator if resources.accelerator == "any" else resources.accelerator
     with (
-        resolve_name(_WORKER)(kind, resources.replicas) as worker,
+        resolve_name(_WORKER)(kind, resources.replicas, _cached_in(home, provision)) as worker,
         resolve_name(_SERVER)(options.Hosting(home=home, port=0)) as url,
         Client(url) as client,
     ):
-        job = client.submit(document)
+        with upload_progress() as progress:
+            job = client.submit(document, progress=progress)
         if not json:
             say(f"Job {job.id}. Other commands reach it with --url {url}")
         with _working(worker, url, job.id):
@@ -71,15 +78,27 @@ def up(
     hosting: options.Hosting = options.DEFAULT_HOSTING,
     accelerator: options.Accelerator = "auto",
     replicas: options.Replicas = None,
+    provision: options.Provision = options.NO_PROVISION,
 ) -> None:
     """Run a server and one local worker, until interrupted."""
     log_to_stderr()
     shutdown = Shutdown.on_signals()
     with (
-        resolve_name(_WORKER)(accelerator, replicas) as worker,
+        resolve_name(_WORKER)(accelerator, replicas, _cached_in(hosting.home, provision)) as worker,
         resolve_name(_SERVER)(hosting) as url,
     ):
         worker.work(url, None, shutdown)
+
+
+def _cached_in(home: Path, provision: options.Provision) -> options.Provision:
+    return replace(provision, cache=provision.cache or home / "cache")
+
+
+def _check_provided(spec: Spec, provision: options.Provision) -> None:
+    """No other worker will come, so a job that this one cannot take would wait for ever."""
+    lack = unprovided(*needs(spec), provision.networks(), provision.prefixes())
+    if lack:
+        raise SpecError([lack])
 
 
 @contextmanager

@@ -1,14 +1,17 @@
 """Options that several commands share."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter, validators
 
-from gradrail import Client
+from gradrail import Client, GradrailError, SpecError
 from gradrail._http import DEFAULT_URL
+from gradrail._plugins import registered
 from gradrail._spec import revise
+from gradrail._spec.data import anchored, is_address
 from gradrail._spec.documents import parse_assignments, read_document
 
 
@@ -35,6 +38,13 @@ Json = Annotated[bool, Parameter(help="Print JSON.")]
 Assignments = Annotated[
     list[str] | None,
     Parameter(name="--set", help="Change a field, as in `--set steps=500`. May be repeated."),
+]
+Step = Annotated[
+    str | None, Parameter(help="A checkpoint's step, or `best`. Left out: the result.")
+]
+Plugins = Annotated[
+    tuple[Path, ...],
+    _option("PLUGIN", "A Python file of custom networks. May be repeated.", name="--plugin"),
 ]
 Home = Annotated[Path, _option("HOME", "Where the database and files are kept.")]
 Accelerator = Annotated[
@@ -82,7 +92,46 @@ class Hosting:
 DEFAULT_HOSTING = Hosting()
 
 
+@Parameter(name="*")
+@dataclass(frozen=True)
+class Provision:
+    """What an operator gives a worker."""
+
+    plugins: Plugins = ()
+    allow_uri: Annotated[
+        tuple[str, ...],
+        _option("ALLOW_URI", "A folder or prefix that `data.uri` may name. May be repeated."),
+    ] = ()
+    cache: Annotated[
+        Path | None,
+        _option("CACHE", "Where datasets are cached. Left out: in the home, or ~/.cache/gradrail."),
+    ] = None
+
+    def networks(self) -> list[str]:
+        return sorted(registered(self.plugins))
+
+    def prefixes(self) -> list[str]:
+        prefixes = [p if "://" in p or not p else os.path.abspath(p) for p in self.allow_uri]  # noqa: PTH100
+        for prefix in prefixes:
+            if not is_address(prefix) or prefix.endswith("://"):
+                raise GradrailError(
+                    f"--allow-uri {prefix!r} is not a folder or a prefix such as gs://BUCKET/FOLDER."
+                )
+        return prefixes
+
+
+NO_PROVISION = Provision()
+
+
 def load_spec(path: Path, assignments: list[str] | None) -> dict[str, Any]:
-    """The spec in a file with `--set` applied."""
-    document = read_document(path)
+    """The spec in a file with `--set` applied. A path in `--set` is from the current folder."""
+    document = anchored(read_document(path), path.parent)
     return revise(document, parse_assignments(assignments)) if assignments else document
+
+
+def step_number(text: str | None) -> int | Literal["best"] | None:
+    if text is None or text.lower() == "best":
+        return None if text is None else "best"
+    if not text.isdecimal():
+        raise SpecError.at("--step", f"{text!r} is neither a step's number nor `best`.")
+    return int(text)

@@ -13,6 +13,7 @@ from rich.text import Text
 
 from gradrail import Alert, Client, Event, GradrailError, Job
 from gradrail._spec.documents import leaves
+from gradrail._spec.job import COLUMN_METRIC
 from gradrail.events import Metrics, Rewind, StateChange, Tuned
 from gradrail.resources import Step
 
@@ -94,7 +95,7 @@ class _View:
                 say(f"Tuned from step {step}: {', '.join(f'{k}={v}' for k, v in leaves(patch))}")
             case StateChange() as change:
                 self.state = change.state
-                label = "compiling" if change.state == "running" else change.state
+                label = "preparing" if change.state == "running" else change.state
                 self._bar.update(self._task, description=label)
                 if change.state == "running":  # the time away must not count in the estimate
                     self._bar.reset(self._task, completed=change.step)
@@ -110,8 +111,9 @@ class _View:
         if due and not out.is_terminal:
             self._printed_part, self._printed_at = part, now
             say(f"step {step}/{self._steps}  {self._numbers}")
-        if scores := [f"{k} {v:.3g}" for k, v in last.items() if k.startswith("eval/")]:
-            say(f"step {step}/{self._steps}  {'  '.join(scores)}")
+        names = [n for n in last if n.startswith("eval/") and not n.startswith(COLUMN_METRIC)]
+        if scores := [f"{name.removeprefix('eval/')} {last[name]:.3g}" for name in names]:
+            say(f"step {step}/{self._steps}  eval: {'  '.join(scores)}")
 
 
 def _events_or_lulls(client: Client, job: Job) -> Iterator[Event | None]:

@@ -10,6 +10,7 @@ from ruamel.yaml import YAML
 from gradrail import Client, Job
 from gradrail._spec.documents import parse_assignments
 
+from .data import upload_progress
 from .options import LOCAL_SERVER, Assignments, JobId, Json, Server, SpecFile, load_spec
 from .progress import follow
 from .terminal import say, say_json, tell
@@ -34,14 +35,18 @@ def submit(
 ) -> int:
     """Queue a job, and print its id."""
     document, client = load_spec(spec, assignments), server.client()
-    if not dry_run:
-        return _started(
-            client, client.submit(document, idempotency_key=idempotency_key), watch, json
+    with upload_progress() as progress:
+        outcome = (
+            client.validate(document, progress=progress)
+            if dry_run
+            else client.submit(document, idempotency_key=idempotency_key, progress=progress)
         )
+    if isinstance(outcome, Job):
+        return _started(client, outcome, watch, json)
     if json:
-        say_json(client.validate(document))
+        say_json(outcome)
     else:
-        YAML().dump(client.validate(document), sys.stdout)
+        YAML().dump(outcome, sys.stdout)
     return 0
 
 
@@ -57,7 +62,9 @@ def fork(
 ) -> int:
     """Queue a new job that starts from another's checkpoint, with any settings changed."""
     client, changes = server.client(), parse_assignments(assignments or [])
-    return _started(client, client.fork(job, changes, step=step), watch, json)
+    with upload_progress() as progress:
+        forked = client.fork(job, changes, step=step, progress=progress)
+    return _started(client, forked, watch, json)
 
 
 def _started(client: Client, job: Job, watch: bool, as_json: bool) -> int:

@@ -23,7 +23,7 @@ def _console(stream: TextIO) -> Console:
     return Console(stderr=stream is sys.stderr, soft_wrap=not stream.isatty())
 
 
-out, _err = _console(sys.stdout), _console(sys.stderr)
+out, err = _console(sys.stdout), _console(sys.stderr)
 
 
 def inert(text: str) -> str:
@@ -36,7 +36,7 @@ def say(text: str, style: str = "") -> None:
 
 def tell(text: str, style: str = "") -> None:
     """For what is not the command's result, and so goes to standard error."""
-    _err.print(Text(inert(text), style))
+    err.print(Text(inert(text), style))
 
 
 def say_json(value: Any) -> None:

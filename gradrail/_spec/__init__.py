@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from gradrail.errors import SpecError
 
 from .base import Section, choice, suggest
+from .data import SOURCES
 from .documents import Document, merge
 from .explain import explain, sections, show, variant_name
 from .wgan import WganSpec
@@ -45,9 +46,13 @@ def parse_spec(document: Mapping[str, Any]) -> Spec:
 def revise(document: Mapping[str, Any], changes: Mapping[str, Any]) -> Document:
     """A merge patch that also drops what a change of variant leaves behind.
 
-    So `optimizer.name=sgd` keeps the learning rate and forgets Adam's `beta1`.
+    So `optimizer.name=sgd` keeps the learning rate and forgets Adam's `beta1`, and `data.path`
+    takes the place of `data.builtin`.
     """
     document = dict(document)
+    old, new = document.get("data"), changes.get("data")
+    if isinstance(old, Mapping) and isinstance(new, Mapping) and any(map(new.get, SOURCES)):
+        document["data"] = {key: old[key] for key in old if key not in (*SOURCES, "kind")}
     for field, info in (item for task in TASKS.values() for item in task.model_fields.items()):
         old, new = document.get(field), changes.get(field)
         for section in sections(info.annotation):

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
-from typing import Annotated, Any, ClassVar, Literal, get_origin
+from textwrap import shorten
+from typing import Annotated, Any, ClassVar, Literal, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic_core import PydanticCustomError
 
 MAX_STEPS = 1_000_000_000
+NO_CONTROL_CHARACTERS = r"^[^\x00-\x1f\x7f-\x9f]*$"
+IDENTIFIER = r"^[A-Za-z0-9][A-Za-z0-9._-]*$"
 IDENTIFIER_RULE = "letters, digits, `.`, `_` and `-`, starting with a letter or digit"
 
 
@@ -26,6 +29,8 @@ NonNegative = Annotated[float, Field(ge=0, le=1e30), NUMERIC]
 Decay = Annotated[float, Field(ge=0, le=0.9999999), NUMERIC]
 StepCount = Annotated[int, Field(ge=1, le=MAX_STEPS), NUMERIC]
 StepNumber = Annotated[int, Field(ge=0, le=MAX_STEPS), NUMERIC]
+Identifier = Annotated[str, Field(max_length=100, pattern=IDENTIFIER)]
+Label = Annotated[str, Field(min_length=1, max_length=200, pattern=NO_CONTROL_CHARACTERS)]
 
 
 def conflict(field: str, message: str) -> PydanticCustomError:
@@ -35,10 +40,17 @@ def conflict(field: str, message: str) -> PydanticCustomError:
 
 def suggest(given: object, known: Iterable[str]) -> str:
     """The remedy for a name that is not one of `known`."""
-    names = list(known)
+    names = {name.lower(): name for name in known}
     if close := get_close_matches(str(given)[:100].lower(), names, n=1, cutoff=0.65):
-        return f"Did you mean `{close[0]}`?"
-    return f"Use one of: {', '.join(names)}."
+        return f"Did you mean `{names[close[0]]}`?"
+    return f"Use one of: {shorten(', '.join(names.values()), 1000, placeholder=' ...')}."
+
+
+def choices(annotation: Any) -> list[Any]:
+    """The values of a `Literal`, also one that may be left out."""
+    if get_origin(annotation) is Literal:
+        return list(get_args(annotation))
+    return [value for inner in get_args(annotation) for value in choices(inner)]
 
 
 def choice(value: Any) -> Any:
@@ -61,8 +73,8 @@ class Section(BaseModel):
     def _normalise_choices(cls, values: Any) -> Any:
         if not isinstance(values, dict):
             return values
-        choices = {n for n, f in cls.model_fields.items() if get_origin(f.annotation) is Literal}
-        return {key: choice(value) if key in choices else value for key, value in values.items()}
+        named = {name for name, field in cls.model_fields.items() if choices(field.annotation)}
+        return {key: choice(value) if key in named else value for key, value in values.items()}
 
 
 def variant_of(tag: str, default: str) -> BeforeValidator:

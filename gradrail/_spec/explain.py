@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from gradrail.errors import FieldProblem
 
-from .base import IDENTIFIER_RULE, Section, suggest
+from .base import IDENTIFIER_RULE, Section, choices, suggest
 from .job import NestedError
 from .optimization import Overrides
 
@@ -28,6 +28,7 @@ _REMEDIES = {
     "int_from_float": "is not a whole number. Round it.",
     "int_parsing_size": "is too large. Use a smaller number.",
     "string_type": "is not text. Put it in quotes.",
+    "bool_parsing": "is neither true nor false. Write one of those.",
     "list_type": "is not a list. Write it as [1, 2, 3].",
 }
 
@@ -91,7 +92,7 @@ def _problems(
             path = [*path, held[0].tag]
             message = f"{show(given)} is not known. {suggest(given, map(variant_name, held))}"
         elif kind == "literal_error":
-            known = map(str, get_args(owner.model_fields[path[-1]].annotation))
+            known = map(str, choices(owner.model_fields[path[-1]].annotation))
             message = f"{show(item['input'])} is not known. {suggest(item['input'], known)}"
         elif kind in ("model_type", "model_attributes_type", "dict_type"):
             names = dict.fromkeys(name for section in held for name in section.model_fields)
@@ -114,8 +115,12 @@ _OTHER_NAMES = {
     "clipnorm": "threshold",
     "max_norm": "threshold",
     "ratio": "threshold",
+    "image_size": "size",
+    "resize": "size",
+    "delimiter": "separator",
+    "sep": "separator",
 }
-_EXAMPLES = {"data": "data: {builtin: digits}", "builtin": "builtin: digits"}
+_EXAMPLES = {"data": "data: {builtin: digits}"}
 
 
 def _locate(
@@ -133,7 +138,7 @@ def _locate(
             owner = held[0]
             field = owner.model_fields.get(part)
             held = sections(field.annotation) if field else []
-        is_key = part == "targets" and not is_key
+        is_key = part in ("targets", "columns") and not is_key
     return path, owner, held
 
 

@@ -5,23 +5,12 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field, ValidationError, model_validator
 
-from .base import NUMERIC, Section, StepCount, StepNumber, conflict, suggest
+from .base import NUMERIC, Identifier, Label, Section, StepCount, StepNumber, conflict, suggest
+from .data import Data
 from .optimization import Adam, Clipping, Optimizer, Overrides, Percentile, overridden
 
 Accelerator = Literal["cpu", "gpu", "tpu"]
-NO_CONTROL_CHARACTERS = r"^[^\x00-\x1f\x7f-\x9f]*$"
-IDENTIFIER = r"^[A-Za-z0-9][A-Za-z0-9._-]*$"
-
-Identifier = Annotated[str, Field(max_length=100, pattern=IDENTIFIER)]
-Label = Annotated[str, Field(min_length=1, max_length=200, pattern=NO_CONTROL_CHARACTERS)]
-EVAL_METRICS = ("eval/precision", "eval/recall", "eval/frechet_raw")
-
-
-class Data(Section):
-    """What to train on."""
-
-    builtin: Literal["digits", "eight_gaussians", "twenty_five_gaussians", "swiss_roll"]
-    """A data set that comes with Gradrail."""
+COLUMN_METRIC = "eval/column/"
 
 
 class Resources(Section):
@@ -42,7 +31,7 @@ class Checkpoints(Section):
     every: StepCount = 500
     """Steps between checkpoints. There is also one at the start, at a pause and at the end."""
     keep: Annotated[int, Field(ge=1, le=1000), NUMERIC] = 3
-    """How many of the newest are kept. The newest healthy one is always kept as well."""
+    """How many of the newest are kept. The newest healthy one and the best are kept as well."""
 
 
 class Evaluation(Section):
@@ -162,10 +151,10 @@ class JobSpec(Section):
         )
 
     def metric_names(self) -> list[str]:
-        """Every metric that the job reports."""
+        """Every metric that the job reports, but for those of a table's single columns."""
         each = ("loss", "grad_norm", "clipped", "clip_rate", "clip_threshold", "learning_rate")
         per_network = [f"{network}/{name}" for network in self.networks for name in each]
-        return [*per_network, "skipped", "step_ms", *EVAL_METRICS]
+        return [*per_network, "skipped", "step_ms"]
 
     def weight_shapes(self) -> Mapping[str, Any]:
         """The fields that a fork must share with its parent for the weights to fit."""
@@ -200,9 +189,9 @@ class JobSpec(Section):
     def _targets_are_measured(self) -> Self:
         known = [*self.metric_names(), "device_hours"]
         for name in self.targets.keys() - set(known):
-            raise conflict(
-                "targets", f"{name!r:.60} is not measured by this job. {suggest(name, known)}"
-            )
+            if not (name.startswith(COLUMN_METRIC) and "eval/column_distance" in known):
+                remedy = suggest(name, known)
+                raise conflict("targets", f"{name!r:.60} is not measured by this job. {remedy}")
         return self
 
 

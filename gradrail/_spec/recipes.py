@@ -1,28 +1,43 @@
 """Defaults that depend on the data and on the Lipschitz method.
 
-No one set of values trains both images and points in the plane well. `benchmarks/quality.py`
-measures the ones below.
+No one set of values trains images, tables and points in the plane well. `benchmarks/quality.py`
+and `benchmarks/own_data.py` measure the ones below.
 """
 
 from typing import Any
 
 from .base import choice
+from .data import kind_of
 
 _POINTS = {
     "model": {"architecture": "mlp", "width": 64, "latent": 8},
     "batch_size": 256,
     "steps": 5000,
 }
-# By the kind of data and the Lipschitz method. Images under the penalty use the fields' defaults.
+_IMAGES = {"model": {"architecture": "dcgan", "latent": 64}}
+_TABLE = {
+    "model": {"architecture": "mlp", "width": 192, "depth": 2, "latent": 64, "init": "he"},
+    "batch_size": 256,
+    "steps": 4000,
+}
+# By the data and the Lipschitz method. The digits under the penalty use the fields' defaults.
 RECIPES: dict[tuple[str, str], dict[str, Any]] = {
-    ("images", "gradient_penalty"): {},
-    ("images", "weight_clipping"): {"optimizer": {"name": "rmsprop"}},
-    ("points", "gradient_penalty"): {
+    ("digits", "gradient_penalty"): {},
+    ("digits", "weight_clipping"): {"optimizer": {"name": "rmsprop"}},
+    ("images", "gradient_penalty"): _IMAGES,
+    ("images", "weight_clipping"): {**_IMAGES, "optimizer": {"name": "rmsprop"}},
+    ("tables and arrays", "gradient_penalty"): {
+        **_TABLE,
+        "lipschitz": {"method": "gradient_penalty", "weight": 3},
+        "optimizer": {"name": "adam", "learning_rate": 1.5e-3, "beta1": 0, "beta2": 0.99},
+    },
+    ("tables and arrays", "weight_clipping"): {**_TABLE, "optimizer": {"name": "rmsprop"}},
+    ("built-in points", "gradient_penalty"): {
         **_POINTS,
         "lipschitz": {"method": "gradient_penalty", "weight": 0.1},
         "optimizer": {"name": "adam", "learning_rate": 2e-3},
     },
-    ("points", "weight_clipping"): {
+    ("built-in points", "weight_clipping"): {
         **_POINTS,
         "lipschitz": {"method": "weight_clipping", "limit": 0.1},
         "optimizer": {"name": "adam", "learning_rate": 5e-4},
@@ -33,7 +48,11 @@ _TAGS = {"model": "architecture", "lipschitz": "method", "optimizer": "name"}
 
 def with_recipe(spec: dict[str, Any]) -> dict[str, Any]:
     """`spec`, with the recipe that suits it filling in what it leaves out."""
-    kind = "images" if _named(spec.get("data"), "builtin") == "digits" else "points"
+    data = spec["data"] if isinstance(spec.get("data"), dict) else {}
+    if data.get("builtin"):
+        kind = "digits" if kind_of(data) == "images" else "built-in points"
+    else:
+        kind = "images" if kind_of(data) == "images" else "tables and arrays"
     clipped = _named(spec.get("lipschitz"), "method") == "weight_clipping"
     return _fill(spec, RECIPES[kind, "weight_clipping" if clipped else "gradient_penalty"])
 

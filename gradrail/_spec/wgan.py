@@ -7,37 +7,16 @@ from pydantic import Field, model_validator
 
 from .base import NUMERIC, Decay, NonNegative, Positive, Section, conflict, variant_of
 from .job import JobSpec
+from .networks import Dcgan, Mlp, Model, Resnet
 from .optimization import Overrides
 from .recipes import with_recipe
 
-Width = Annotated[int, Field(ge=1, le=8192), NUMERIC]
-Latent = Annotated[int, Field(ge=1, le=4096), NUMERIC]
-
-
-class Mlp(Section):
-    """Fully connected networks, for any data."""
-
-    tag: ClassVar[str] = "architecture"
-    architecture: Literal["mlp"] = "mlp"
-    width: Width = 128
-    """Units in each hidden layer."""
-    depth: Annotated[int, Field(ge=1, le=32), NUMERIC] = 3
-    """Hidden layers in each network."""
-    latent: Latent = 32
-    """Size of the generator's random input."""
-
-
-class Dcgan(Section):
-    """Strided convolutional networks without batch normalisation, for images."""
-
-    tag: ClassVar[str] = "architecture"
-    architecture: Literal["dcgan"] = "dcgan"
-    width: Annotated[int, Field(ge=1, le=1024), NUMERIC] = 32
-    """Channels of the layer next to the image. They double at each halving of the image."""
-    depth: Annotated[int, Field(ge=1, le=8), NUMERIC] = 2
-    """How many times the image is halved."""
-    latent: Latent = 32
-    """Size of the generator's random input."""
+# The Fréchet distance is named for the space that it is measured in.
+FRECHET = {
+    "images": "eval/frechet_pixels",
+    "points": "eval/frechet_points",
+    "table": "eval/frechet_columns",
+}
 
 
 class GradientPenalty(Section):
@@ -72,9 +51,7 @@ class WganSpec(JobSpec):
 
     task: Literal["wgan"]
     """What kind of model to train."""
-    model: Annotated[
-        Mlp | Dcgan, Field(discriminator="architecture"), variant_of("architecture", "mlp")
-    ] = Mlp()
+    model: Model = Mlp()
     """The generator and the critic."""
     lipschitz: Annotated[
         GradientPenalty | WeightClipping,
@@ -92,15 +69,22 @@ class WganSpec(JobSpec):
     """`optimizer` and `clipping` for the generator alone."""
 
     def metric_names(self) -> list[str]:
-        own = ["wasserstein", "critic/real", "critic/fake"]
-        if isinstance(self.lipschitz, GradientPenalty):
-            return [*super().metric_names(), *own, "penalty", "critic/input_grad_norm"]
-        return [*super().metric_names(), *own, "critic/weights_at_limit"]
+        names = [*super().metric_names(), "wasserstein", "critic/real", "critic/fake"]
+        penalised = isinstance(self.lipschitz, GradientPenalty)
+        names += ["penalty", "critic/input_grad_norm"] if penalised else ["critic/weights_at_limit"]
+        names += ["eval/precision", "eval/recall", "eval/diversity", "eval/mode_coverage"]
+        names += [name for kind, name in FRECHET.items() if self.data.kind in (None, kind)]
+        if self.data.holdout:
+            names += ["eval/critic_gap", "eval/critic_overfit"]
+        if self.data.kind in (None, "table"):
+            names += ["eval/detection", "eval/column_distance"]
+        return names
 
     def weight_shapes(self) -> Mapping[str, Any]:
         return {
-            **{f"model.{field}": value for field, value in self.model},
-            "data": "8 x 8 images" if self.data.builtin == "digits" else "points in the plane",
+            "data": self.data.kind,
+            "data.conditional": self.data.conditional,
+            **{f"model.{field}": value for field, value in self.model if field != "init"},
         }
 
     @model_validator(mode="before")
@@ -110,17 +94,21 @@ class WganSpec(JobSpec):
 
     @model_validator(mode="after")
     def _convolutions_fit_the_data(self) -> Self:
-        if not isinstance(self.model, Dcgan):
-            return self
-        if self.data.builtin != "digits":
+        if isinstance(self.model, Dcgan | Resnet) and self.data.kind not in (None, "images"):
             raise conflict(
                 "model.architecture",
-                f"`dcgan` needs images, but `{self.data.builtin}` is points in the plane. "
-                "Use `mlp`.",
+                f"`{self.model.architecture}` needs images, but {self.data.what}. Use `mlp`.",
             )
-        if self.model.depth > 3:
-            raise conflict(
-                "model.depth",
-                f"8 x 8 images cannot be halved {self.model.depth} times. Use at most 3.",
-            )
+        size = self.data.size or ([8, 8] if self.data.builtin else None)
+        if size and (problem := too_deep(self.model, *size)):
+            raise conflict("model.depth", problem)
         return self
+
+
+def too_deep(model: Model, height: int, width: int) -> str | None:
+    most = max((max(height, width) - 1).bit_length(), 1)
+    if isinstance(model, Dcgan | Resnet) and (model.depth or 0) > most:
+        return (
+            f"{height} x {width} images cannot be halved {model.depth} times. Use at most {most}."
+        )
+    return None

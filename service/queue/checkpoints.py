@@ -34,6 +34,12 @@ def newest(rows: list[CheckpointRow]) -> CheckpointRow | None:
     return rows[-1] if rows else None
 
 
+def best(rows: list[CheckpointRow]) -> CheckpointRow | None:
+    """The healthy one with the best evaluation; of equals, the newest."""
+    scored = [row for row in reversed(rows) if row.healthy and row.score is not None]
+    return min(scored, key=lambda row: row.score or 0.0, default=None)
+
+
 def set_aside(session: Session, job: JobRow) -> CheckpointRow | None:
     """A healthy checkpoint that the job went back past, and has not yet caught up with."""
     aside = CheckpointRow.set_aside_after.is_not(None)
@@ -67,9 +73,11 @@ def add(tx: Transaction, job: JobRow, saved: Saved) -> None:
         healthy=saved.healthy,
         files={name: info.model_dump() for name, info in saved.files.items()},
         created_at=tx.now,
+        score=saved.score,
     )
     rows = [*(old for old in earlier if old.step < row.step), row]
     kept = [*rows[-job.spec["checkpoints"]["keep"] :], newest([r for r in rows if r.healthy])]
+    kept.append(best(rows))
     aside = set_aside(tx.session, job)
     if aside and row.healthy and row.step >= aside.step:
         earlier.append(aside)
@@ -78,7 +86,7 @@ def add(tx: Transaction, job: JobRow, saved: Saved) -> None:
             discard(tx, job, old)
     tx.session.add(row)
     job.lost_attempts = 0
-    journal.record(tx, job, describe(row))
+    journal.record(tx, job, describe(row, rows))
 
 
 def discard(tx: Transaction, job: JobRow, row: CheckpointRow) -> None:
@@ -98,8 +106,13 @@ def is_intact(store: FileStore, job_id: str, row: CheckpointRow) -> bool:
     )
 
 
-def describe(row: CheckpointRow) -> Checkpoint:
+def describe(row: CheckpointRow, among: list[CheckpointRow]) -> Checkpoint:
     created_at = datetime.fromtimestamp(row.created_at, UTC)
     return Checkpoint(
-        id=row.id, step=row.step, healthy=row.healthy, files=row.files, created_at=created_at
+        id=row.id,
+        step=row.step,
+        healthy=row.healthy,
+        best=row is best(among),
+        files=row.files,
+        created_at=created_at,
     )

@@ -1,11 +1,15 @@
 """Hands the next job to a worker."""
 
+from contextlib import suppress
+
 from sqlalchemy import delete, select
-from sqlalchemy.dialects import postgresql, sqlite
 
 from gradrail._protocol import STATE_FILE, Assignment, Claim, Start, WorkerInfo
+from gradrail.resources import Dataset
 
+from .. import datasets
 from ..context import Service, Transaction
+from ..refusals import NotFound
 from ..storage.tables import JobRow, WorkerRow
 from . import checkpoints, placement, states, tunings
 
@@ -35,6 +39,7 @@ def claim(service: Service, request: Claim) -> Assignment | None:
             accelerator=request.worker.accelerator,
             replicas=job.replicas_in_use,
             start=_start(tx, job),
+            dataset=_dataset(tx, job),
             tunings=tunings.of(job),
             backoff=job.backoff,
             data_salt=job.data_salt,
@@ -49,11 +54,9 @@ def leave(service: Service, worker_id: str) -> None:
 
 def _register(tx: Transaction, info: WorkerInfo) -> WorkerRow:
     """Also locks the worker's row, so that two copies of one claim cannot take two jobs."""
-    dialect = sqlite if tx.service.database.engine.name == "sqlite" else postgresql
-    values = {**info.model_dump(), "last_seen_at": tx.now}
-    upsert = dialect.insert(WorkerRow).values(values)
-    tx.session.execute(upsert.on_conflict_do_update(index_elements=["id"], set_=values))
-    return WorkerRow(**values)
+    values = {**info.model_dump(exclude={"id"}), "last_seen_at": tx.now}
+    tx.service.database.upsert(tx.session, WorkerRow, info.id, values)
+    return WorkerRow(id=info.id, **values)
 
 
 def _lease(tx: Transaction, job: JobRow, worker: WorkerRow, key: str) -> None:
@@ -64,6 +67,12 @@ def _lease(tx: Transaction, job: JobRow, worker: WorkerRow, key: str) -> None:
     job.stalls_at = tx.now + job.spec["guard"]["stall_seconds"]
     job.started_at = job.started_at or tx.now
     states.move(tx, job, "running")
+
+
+def _dataset(tx: Transaction, job: JobRow) -> Dataset | None:
+    with suppress(NotFound):  # it was found damaged, which the worker reports
+        return datasets.find(tx.session, job.spec["data"].get("dataset") or "")
+    return None
 
 
 def _start(tx: Transaction, job: JobRow) -> Start | None:

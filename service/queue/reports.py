@@ -8,6 +8,7 @@ from gradrail._files import describe_stream
 from gradrail._protocol import STATE_FILE, Applied, Block, Commands, Ended, Raised, Report, Saved
 from gradrail.errors import SpecError
 
+from .. import datasets
 from ..context import Service, Transaction, find_job
 from ..refusals import Conflict, Gone
 from ..storage.files import job_key
@@ -19,7 +20,7 @@ from .submission import INHERITED
 def receive(service: Service, job_id: str, attempt: int, report: Report) -> Commands:
     """Stores the report once, renews the lease, and says what the attempt is to do."""
     outcomes = {message.outcome for message in report.messages if isinstance(message, Ended)}
-    if outcomes & {"diverged", "error", "crashed"}:  # a checkpoint may be about to be the result
+    if outcomes & {"diverged", "refused", "error", "crashed"}:  # a checkpoint may become the result
         recovery.vet_checkpoints(service, job_id)
     with service.changing(job_id) as (tx, job):
         _check_lease(job, attempt)
@@ -66,6 +67,14 @@ def open_start(service: Service, job_id: str, attempt: int) -> BinaryIO:
         )
     except FileNotFoundError:
         raise Gone("The state is missing from the file store.") from None
+
+
+def open_dataset(service: Service, job_id: str, attempt: int) -> BinaryIO:
+    with service.database.reading() as session:
+        job = find_job(session, job_id)
+        _check_lease(job, attempt)
+        dataset = datasets.find(session, job.spec["data"].get("dataset") or "")
+    return datasets.open_intact(service, dataset)
 
 
 def _check_lease(job: JobRow, attempt: int) -> None:
@@ -119,6 +128,8 @@ def _end_attempt(tx: Transaction, job: JobRow, ended: Ended) -> None:
             recovery.diverge(tx, job, ended.message)
         case "crashed":
             recovery.lose(tx, job, ended.message)
+        case "refused":
+            endings.fail(tx, job, "bad_input", ended.message)
         case "error":
             endings.fail(tx, job, "trainer_error", ended.message)
         case "damaged":

@@ -10,22 +10,26 @@ from sqlalchemy.exc import IntegrityError
 
 from gradrail._protocol import STATE_FILE
 from gradrail._spec import Spec, parse_spec
+from gradrail._spec.data import KINDS
 from gradrail._spec.job import InitFrom
+from gradrail._spec.needs import needs
 from gradrail.errors import SpecError
 from gradrail.resources import FileInfo
 
+from .. import datasets
 from ..context import Service, find_job
 from ..refusals import NotFound
 from ..storage.files import job_key
 from ..storage.tables import CheckpointRow, JobRow
-from . import checkpoints, states
+from . import checkpoints, placement, states
 
 INHERITED = "inherited"
 
 
 def resolve(service: Service, document: Mapping[str, Any]) -> tuple[Spec, CheckpointRow | None]:
     """The spec with its defaults and, for a fork, the checkpoint that it starts from."""
-    spec = parse_spec(document)
+    spec = _with_its_data(service, document)
+    _check_provided(service, spec)
     if not spec.init_from:
         return spec, None
     with service.database.reading() as session:
@@ -65,7 +69,7 @@ def submit(
     inherited = (
         _inherit(service, spec.init_from, source, job_id) if spec.init_from and source else None
     )
-    resolved = spec.model_dump(mode="json")
+    resolved, (network, uri) = spec.model_dump(mode="json"), needs(spec)
     try:
         with service.transaction() as tx:
             job = JobRow(
@@ -79,6 +83,8 @@ def submit(
                 priority=spec.priority,
                 accelerator=spec.resources.accelerator,
                 replicas=spec.resources.replicas,
+                network=network,
+                uri=uri,
                 state="queued",
                 created_at=tx.now,
                 updated_at=tx.now,
@@ -92,6 +98,39 @@ def submit(
         service.store.remove(job_key(job_id))
         return first, False
     return job_id, True
+
+
+def _with_its_data(service: Service, document: Mapping[str, Any]) -> Spec:
+    """The defaults depend on what an upload holds, which only the server knows."""
+    spec = parse_spec(document)
+    if spec.data.path:
+        raise SpecError.at(
+            "data.path",
+            "names a file on your machine, which the server cannot read. Submit the spec with "
+            "`gradrail` or its Python client, or post the file to /datasets and name its id "
+            "in `data.dataset`.",
+        )
+    if not spec.data.dataset:
+        return spec
+    with service.database.reading() as session:
+        try:
+            dataset = datasets.find(session, spec.data.dataset)
+        except NotFound as error:
+            raise SpecError.at("data.dataset", str(error)) from None
+    if spec.data.kind not in (None, dataset.kind):
+        raise SpecError.at(
+            "data.kind", f"{dataset.filename} holds {KINDS[dataset.kind]}. Leave `kind` out."
+        )
+    return parse_spec({**document, "data": {**document["data"], "kind": dataset.kind}})
+
+
+def _check_provided(service: Service, spec: Spec) -> None:
+    """With no worker connected nothing is known, and the job waits for one that suits it."""
+    if any(needs(spec)):
+        with service.database.reading() as session:
+            workers = [w for w, _ in placement.fleet(service, session) if not w.only_job]
+        if workers and (lack := placement.unprovided(*needs(spec), workers)):
+            raise SpecError([lack])
 
 
 def _submitted_with(service: Service, idempotency_key: str | None) -> str | None:

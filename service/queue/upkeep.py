@@ -65,7 +65,10 @@ def _victims(service: Service) -> list[JobRow]:
     """The running jobs that must stop so that waiting jobs of higher priority can be placed."""
     with service.database.reading() as session:
         workers = placement.fleet(service, session)
-        kinds = {(w.accelerator, w.replicas, w.only_job): w for w, _ in workers}
+        kinds = {
+            (w.accelerator, w.replicas, w.only_job, *w.networks, *w.uri_prefixes): w
+            for w, _ in workers
+        }
         queue = select(JobRow).order_by(*placement.QUEUE_ORDER).limit(len(workers))
         waiting = {
             job

@@ -1,6 +1,10 @@
 """The parameters and bodies that routes share."""
 
-from typing import Annotated, Any
+import math
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from tempfile import TemporaryFile
+from typing import Annotated, Any, BinaryIO
 
 from fastapi import Depends, Path, Query, Request
 from fastapi.concurrency import run_in_threadpool
@@ -9,6 +13,7 @@ from pydantic import ValidationError
 from gradrail._spec import documents
 from gradrail._spec.base import Section, StepNumber
 from gradrail._spec.explain import explain
+from gradrail._uploads import too_large
 from gradrail.errors import SpecError
 
 from ..context import Service
@@ -56,6 +61,20 @@ async def _to_step(request: Request) -> int | None:
         return GoBack.model_validate(documents.load_document(content, is_json=True)).to_step
     except ValidationError as error:
         raise SpecError(explain(error, GoBack)) from None
+
+
+@asynccontextmanager
+async def spooled(request: Request, limit: float = math.inf) -> AsyncIterator[BinaryIO]:
+    """The body, in a temporary file and never whole in memory."""
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise TooLarge(too_large(limit))
+    with TemporaryFile() as file:
+        async for chunk in request.stream():
+            await run_in_threadpool(file.write, chunk)
+            if file.tell() > limit:
+                raise TooLarge(too_large(limit))
+        file.seek(0)
+        yield file
 
 
 class GoBack(Section):

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Header, Query, Response
 from fastapi.responses import JSONResponse
 
 from gradrail._spec import Spec
-from gradrail._spec.job import NO_CONTROL_CHARACTERS
+from gradrail._spec.base import NO_CONTROL_CHARACTERS
 from gradrail.resources import Job, JobState, Page
 
 from .. import views

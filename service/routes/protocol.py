@@ -1,7 +1,6 @@
 """The routes that workers use. They are versioned, and not part of the public API."""
 
 import time
-from tempfile import TemporaryFile
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Request, Response
@@ -9,12 +8,12 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
 from gradrail._protocol import PREFIX, Assignment, Claim, Commands, Report
-from gradrail._spec.job import IDENTIFIER
+from gradrail._spec.base import IDENTIFIER
 
 from ..queue import claims, reports
 from ..storage.files import chunks
 from ..wakeups import QUEUE
-from .inputs import JobId, TheService
+from .inputs import JobId, TheService, spooled
 
 router = APIRouter(prefix=PREFIX, include_in_schema=False)
 
@@ -51,6 +50,11 @@ def download_start(service: TheService, job_id: JobId, attempt: int) -> Streamin
     return StreamingResponse(chunks(reports.open_start(service, job_id, attempt)))
 
 
+@router.get(f"{_ATTEMPT}/dataset")
+def download_dataset(service: TheService, job_id: JobId, attempt: int) -> StreamingResponse:
+    return StreamingResponse(chunks(reports.open_dataset(service, job_id, attempt)))
+
+
 @router.put(_ATTEMPT + "/checkpoints/{step}/{name}", status_code=204)
 async def upload_file(
     service: TheService,
@@ -61,10 +65,7 @@ async def upload_file(
     sha256: str,
     request: Request,
 ) -> None:
-    with TemporaryFile() as file:
-        async for chunk in request.stream():
-            await run_in_threadpool(file.write, chunk)
-        file.seek(0)
+    async with spooled(request) as file:
         await run_in_threadpool(
             reports.store_file, service, job_id, attempt, step, name, sha256, file
         )

@@ -6,8 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query
 from fastapi.responses import StreamingResponse
 
-from gradrail._spec.base import MAX_STEPS
-from gradrail._spec.job import IDENTIFIER
+from gradrail._spec.base import IDENTIFIER, MAX_STEPS
 from gradrail.resources import Checkpoint, Job, Page
 
 from .. import views
@@ -19,7 +18,9 @@ router = APIRouter(tags=["results"])
 
 FileName = Annotated[
     str,
-    Path(description="`model.keras`, `samples.png` or `samples.npy`.", examples=["samples.png"]),
+    Path(
+        description="One of the result's `files`, such as `model.keras`.", examples=["samples.png"]
+    ),
 ]
 ModelName = Annotated[str, Path(pattern=IDENTIFIER, description="A job's `publish_as`.")]
 _FILE = {

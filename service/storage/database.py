@@ -11,6 +11,7 @@ from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
 from sqlalchemy import URL, Connection, create_engine, event, func, make_url, select
+from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.orm import Session
 
@@ -73,6 +74,14 @@ class Database:
         session = Session(self.engine, expire_on_commit=False)
         with self._one_writer, session, session.begin():
             yield session
+
+    def upsert(
+        self, session: Session, table: type, key: str, values: dict[str, Any], **if_new: Any
+    ) -> None:
+        """Adds the row with this `id`, or updates it. Either way it is locked until the commit."""
+        insert = (sqlite if self._is_sqlite else postgresql).insert(table)
+        statement = insert.values(id=key, **values, **if_new)
+        session.execute(statement.on_conflict_do_update(index_elements=["id"], set_=values))
 
 
 def _parse(address: str | URL) -> URL:

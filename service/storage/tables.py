@@ -28,6 +28,7 @@ class Base(DeclarativeBase):
         str: Text(),
         JobState: Text(),
         dict[str, Any]: JSON(none_as_null=True),
+        list[str]: JSON(none_as_null=True),
         list[dict[str, Any]]: JSON(none_as_null=True),
     }
 
@@ -48,6 +49,8 @@ class JobRow(Base):
     priority: Mapped[int]
     accelerator: Mapped[str]
     replicas: Mapped[int | None]
+    network: Mapped[str | None]  # a custom one's name
+    uri: Mapped[str | None]  # as `as_folder` spells it
 
     state: Mapped[JobState]
     reason: Mapped[str | None]
@@ -126,6 +129,7 @@ class CheckpointRow(_OfJob):
     healthy: Mapped[bool]
     files: Mapped[dict[str, Any]]
     created_at: Mapped[float]
+    score: Mapped[float | None]  # of its step's evaluation; the lowest is the best
     # If the job went back past it but may yet need it as its result: the last event before then.
     set_aside_after: Mapped[int | None]
 
@@ -146,7 +150,20 @@ class WorkerRow(Base):
     accelerator: Mapped[str]
     replicas: Mapped[int]
     only_job: Mapped[str | None]
+    networks: Mapped[list[str]] = mapped_column(server_default="[]")
+    uri_prefixes: Mapped[list[str]] = mapped_column(server_default="[]")
     last_seen_at: Mapped[float]
+
+
+class DatasetRow(Base):
+    __tablename__ = "datasets"
+
+    number: Mapped[int] = mapped_column(_SERIAL, primary_key=True)
+    id: Mapped[str] = mapped_column(unique=True)
+    filename: Mapped[str]
+    size: Mapped[int]
+    kind: Mapped[str]
+    created_at: Mapped[float]
 
 
 class DeliveryRow(Base):

@@ -31,7 +31,9 @@ def test_run_prints_plain_lines_without_tensorflows_noise_and_saves_the_result(c
         assert words in done.stdout
     assert "\x1b" not in done.stdout
     assert {path.name for path in (tmp_path / "out").iterdir()} == {
+        "data.json",
         "model.keras",
+        "progress.png",
         "samples.npy",
         "samples.png",
     }

@@ -12,7 +12,7 @@ from gradrail._spec.documents import leaves, parse_assignments, read_document
 from gradrail._spec.tuning import tuned
 
 MINIMAL = {"task": "wgan", "data": {"builtin": "digits"}}
-EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.yaml"))
+EXAMPLES = sorted((Path(__file__).parents[2] / "examples").rglob("*.yaml"))
 
 
 def spec(*assignments):
@@ -49,6 +49,26 @@ def spec(*assignments):
         ("data.builtin=mnist", "data.builtin", "Use one of: digits, eight_gaussians"),
         ("data=digits", "data", "not a mapping"),
         ("data=null", "data", "data: {builtin: digits}"),
+        ("data={builtin: digits, path: x}", "data.path", "Keep one of the two"),
+        ("data.builtin=null", "data", "{path: FILE}"),
+        ("data.uri=faces/", "data.uri", "Write it in full"),
+        ("data.uri=gs://ours/../theirs", "data.uri", "no `..`"),
+        ("data.uri=gs://ours/%2E%2e%2ftheirs", "data.uri", "no `..`"),
+        ("data.uri=gs://ours/x::file:///etc", "data.uri", "Write it in full"),
+        ("data.size=[1, 2, 3]", "data.size", "at most 2"),
+        ("data.resize=8", "data.resize", "Did you mean `size`?"),
+        ("data.crop=centre", "data.crop", "Did you mean `center`?"),
+        ("data.separator=;", "data.separator", "is for a table, but `digits` is images"),
+        ("data={path: t, encoding: zip}", "data.encoding", "utf-16"),
+        ("data={path: t, columns: {7: nmeric}}", "data.columns.7.type", "Did you mean `numeric`?"),
+        ("data={path: t, columns: {a: {typ: id}}}", "data.columns.a.typ", "Did you mean `type`?"),
+        ("data={path: t, columns: {a: {type: id, min: 1}}}", "data.columns.a.min", "for numbers"),
+        ("model={architecture: custom, name: ../x}", "model.name", "letters, digits"),
+        (
+            "model={architecture: custom, name: x, options: {file: /x}}",
+            "model.options.file",
+            "number",
+        ),
         ("task=gan", "task", "Did you mean `wgan`?"),
         ("task=null", "task", "task: wgan"),
         ("optimizer.learning_rate=.nan", "optimizer.learning_rate", "nan is not a finite number"),

@@ -108,3 +108,17 @@ def test_download_saves_a_checkpoint_or_says_which_there_are(submit, worker, cli
         client.download(job, tmp_path / "out")
     [path] = client.download(job, tmp_path / "out", step=10)
     assert (path.name, path.read_text()) == ("model.keras", "model.keras 1-10")
+
+
+def test_the_best_healthy_checkpoint_outlives_retention_until_it_is_beaten(
+    submit, worker, client, tmp_path
+):
+    job, kept = submit(checkpoints={"keep": 1}), []
+    worker.claim()
+    for score, healthy in ((0.5, True), (0.1, False), (0.7, True), (None, True), (0.4, True)):
+        worker.train(10)
+        worker.report(worker.upload(healthy).model_copy(update={"score": score}))
+        kept.append([(c.step, c.best) for c in client.checkpoints(job)])
+        if worker.step == 40:
+            assert client.download(job, tmp_path, step="best")[0].read_text() == "model.keras 1-10"
+    assert kept == [[(10, True)], *([(10, True), (n, False)] for n in (20, 30, 40)), [(50, True)]]

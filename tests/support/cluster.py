@@ -48,7 +48,7 @@ class Cluster:
                 stdout=file,
                 stderr=subprocess.STDOUT,
                 cwd=self.folder,
-                env=environment(**variables),
+                env=environment(XDG_CACHE_HOME=str(self.folder), **variables),
             )
         process.log = log
         self._processes.append(process)
@@ -97,3 +97,16 @@ def trainers(worker):
     with suppress(psutil.NoSuchProcess):
         return sorted(psutil.Process(worker.pid).children(), key=lambda child: child.create_time())
     return []
+
+
+def upload_peaks(folder, *sizes):
+    """A new server's peak resident bytes so far, after an upload of each size."""
+    with Cluster(folder) as cluster:
+        client, peaks = cluster.start_server(), []
+        for size in sizes:
+            with (path := Path(folder, "zeros.npy")).open("wb") as file:
+                file.truncate(size)
+            assert client.upload(path).size == size
+            status = Path(f"/proc/{cluster.server.pid}/status").read_text()
+            peaks.append(1024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1]))
+    return peaks

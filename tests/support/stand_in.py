@@ -17,14 +17,14 @@ class Clock:
 
 
 class StandIn:
-    def __init__(self, service, accelerator="cpu", replicas=8, only_job=None):
+    def __init__(self, service, accelerator="cpu", replicas=8, **more):
         self.service = service
         self.info = WorkerInfo(
             id=secrets.token_hex(4),
             name="stand-in",
             accelerator=accelerator,
             replicas=replicas,
-            only_job=only_job,
+            **more,
         )
         self.job, self.step, self.number = None, 0, 0
 

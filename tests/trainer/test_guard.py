@@ -99,3 +99,27 @@ def test_a_step_summarises_its_updates_and_names_its_first_fault():
     ]
     assert critic == [3, 9, 1 / 3, 0.1]
     assert (seen.step, seen.values["skipped"], seen.fault) == (7, 0.5, ("critic", "gradient"))
+
+
+def collapses(*evaluations):
+    """The steps with an alert, given each evaluation's step, diversity and coverage."""
+    guard, steps = Guard([], 5, GuardState()), []
+    for step, diversity, coverage in evaluations:
+        scores = {"eval/diversity": diversity, "eval/mode_coverage": coverage}
+        steps += [alert.step for alert in guard.judge(Observed(step, scores))]
+    return steps
+
+
+def test_a_generator_that_is_still_spreading_out_has_not_collapsed():
+    assert collapses((10, 0.02, 0.1), (100, 0.2, 0.6), (500, 0.9, 1), (1000, 1.1, 0.85)) == []
+
+
+def test_a_generator_that_never_spreads_out_or_is_constant_has_collapsed():
+    assert collapses((400, 0.1, 1), (500, 0.1, 1), (600, 0.1, 1)) == [500]
+    assert collapses((500, 1, 0.5)) == [500]
+    assert collapses((1, 0, 0.1)) == [1]
+
+
+def test_a_fall_is_a_collapse_at_any_step_and_again_after_a_recovery():
+    falls = [(20, 1, 0.4), (30, 1, 0.75), (40, 1, 0.4), (50, 1, 1), (60, 0.1, 1)]
+    assert collapses((10, 1, 1), *falls) == [20, 60]

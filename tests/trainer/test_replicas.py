@@ -1,47 +1,24 @@
 """From the same state, an update is the same on any number of replicas."""
 
+import csv
 import math
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from gradrail._protocol import Assignment
-from gradrail.trainer.data.dataset import Batches
+from gradrail._protocol import Assignment, Site
+from gradrail.trainer.data.batches import Batches
 from gradrail.trainer.devices import make_strategy
 from gradrail.trainer.plan import Plan
 from gradrail.trainer.step.engine import Engine, Feed
 from gradrail.trainer.tasks import make_task
+from tests.support.data import people, read_builtin
 from tests.support.specs import tiny
-from tests.support.training import Run
+from tests.support.training import assert_replicas_agree
 
 PENALTY = {"method": "gradient_penalty"}
 WEIGHT_CLIPPING = {"method": "weight_clipping", "limit": 0.2}
-
-
-def assert_replicas_agree(folder, counts, **changes):
-    # 50 examples: 2 replicas divide them, and 3 and 8 do not. The eighth has one and six paddings.
-    spec = tiny(
-        batch_size=50,
-        steps=10,
-        optimizer={"name": "sgd", "learning_rate": 0.1, "momentum": 0.5},
-        clipping={"method": "global_norm", "threshold": 0.05},
-        **changes,
-    )
-    alone = Run(spec, folder / "1")
-    assert alone.column("critic/clipped") == alone.column("generator/clipped") == [1.0] * 10
-    assert not np.allclose(
-        alone.state(0)["critic/weights"], alone.state(10)["critic/weights"], atol=1e-3
-    )
-    for replicas in counts:
-        shared = Run(spec, folder / str(replicas), replicas=replicas)
-        for name in alone.steps[0].keys() - {"step_ms"}:
-            np.testing.assert_allclose(
-                shared.column(name), alone.column(name), rtol=1e-4, atol=1e-6, err_msg=name
-            )
-        for name, values in alone.state(10).items():
-            np.testing.assert_allclose(shared.state(10)[name], values, atol=1e-5, err_msg=name)
-    return alone
 
 
 def test_replicas_agree_under_the_gradient_penalty(tmp_path):
@@ -62,9 +39,21 @@ def test_replicas_agree_on_convolutions(tmp_path):
     assert_replicas_agree(tmp_path, (3,), model={"architecture": "dcgan", "width": 4})
 
 
+def test_replicas_agree_on_a_conditional_resnet(tmp_path):
+    model = {"architecture": "resnet", "width": 4, "depth": 1}
+    assert_replicas_agree(tmp_path, (3,), model=model, data={"conditional": True})
+
+
+def test_replicas_agree_on_a_table(tmp_path):
+    with (upload := tmp_path / "people.csv").open("w", encoding="utf-8") as file:
+        csv.writer(file).writerows(people())
+    data = {"builtin": None, "dataset": "0", "kind": "table"}
+    assert_replicas_agree(tmp_path, (3,), given={"upload": upload}, data=data)
+
+
 def test_a_nan_on_one_replica_changes_nothing_on_any():
     plan = Plan(Assignment(spec=tiny(drill={"nan_steps": [2]})))
-    task = make_task(plan.initial)
+    task = make_task(plan.initial, read_builtin("digits"), Site())
     engine = Engine(task, plan.initial, make_strategy("cpu", 3))
     batches = Batches(task.data, 16, 2, seed=0)
 

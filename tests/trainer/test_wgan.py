@@ -3,8 +3,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from gradrail._protocol import Site
 from gradrail._spec import parse_spec
 from gradrail.trainer.data.dataset import Dataset
+from gradrail.trainer.data.encoding import Pixels
 from gradrail.trainer.networks.layers import MaskedLeakyReLU
 from gradrail.trainer.step.layout import join
 from gradrail.trainer.step.update import local_share
@@ -14,14 +16,18 @@ from tests.support.specs import tiny
 RANDOM = np.random.default_rng(0)
 REAL, FAKE = RANDOM.normal(size=(2, 6, 2, 2, 1)).astype(np.float32)
 MIX = RANDOM.uniform(size=(6, 1, 1, 1)).astype(np.float32)
-DATA = Dataset(REAL, (-1, 1))
 WEIGHT = 7.0
 
 
+def make_task(shape=(2, 2, 1), classes=(), **changes):
+    pixels = Pixels(shape=shape, black=-1, white=1, classes=dict.fromkeys(classes, 1))
+    return Wgan(parse_spec(tiny(**changes)), Dataset(np.zeros((1, *shape)), pixels), Site())
+
+
 def task_with_critic(*hidden):
-    task = Wgan(parse_spec(tiny()), DATA)
+    task = make_task()
     layers = [keras.layers.Flatten(), *hidden, keras.layers.Dense(1, use_bias=False)]
-    task.networks["critic"] = keras.Sequential([keras.Input(DATA.shape), *layers])
+    task.networks["critic"] = keras.Sequential([keras.Input((2, 2, 1)), *layers])
     return task
 
 
@@ -30,7 +36,8 @@ def critic_update(task, weights):
 
     @tf.function(jit_compile=True, autograph=False)
     def compute(weights):
-        inputs, controls = map(tf.constant, (REAL, FAKE, MIX)), {"penalty_weight": WEIGHT}
+        inputs = {"examples": tf.constant(REAL), "fakes": FAKE, "mixes": MIX}
+        controls = {"penalty_weight": WEIGHT}
         return local_share(
             task, "critic", {"critic": weights}, inputs, tf.fill([6], 1 / 6), 1.0, controls
         )
@@ -93,7 +100,7 @@ def test_penalty_and_gradient_match_finite_differences_on_an_mlp(make_layer, act
 
 
 def test_a_critic_with_zero_input_gradient_gives_no_nan():
-    task = Wgan(parse_spec(tiny()), DATA)
+    task = make_task()
     gradient, means = critic_update(
         task, [np.zeros(shape) for shape in task.layouts["critic"].shapes]
     )
@@ -101,19 +108,26 @@ def test_a_critic_with_zero_input_gradient_gives_no_nan():
     assert np.isfinite(gradient).all()
 
 
-@pytest.mark.parametrize("architecture", ["mlp", "dcgan"])
+@pytest.mark.parametrize("architecture", ["mlp", "dcgan", "resnet"])
 @pytest.mark.parametrize("shape", [(8, 8, 1), (28, 28, 1), (9, 14, 3)])
 def test_networks_fit_the_images_and_the_critic_has_no_output_bias(architecture, shape):
-    spec = parse_spec(tiny(model={"architecture": architecture}))
-    networks = Wgan(spec, Dataset(np.zeros((1, *shape), np.float32), (0, 1))).networks
+    networks = make_task(shape, model={"architecture": architecture}).networks
     assert networks["generator"].output_shape == networks["critic"].input_shape == (None, *shape)
     assert networks["critic"].layers[-1].bias is None
 
 
+@pytest.mark.parametrize("architecture", ["mlp", "dcgan", "resnet"])
+def test_both_networks_of_a_conditional_job_heed_the_class(architecture):
+    task = make_task((8, 8, 1), "ab", model={"architecture": architecture})
+    for model in task.networks.values():
+        same = np.ones((2, *model.inputs[0].shape[1:]), np.float32)
+        one, other = model([same, np.eye(2, dtype=np.float32)]).numpy()
+        assert not np.allclose(one, other)
+
+
 def test_the_seed_fixes_the_first_weights():
     first, same, other = (
-        join(Wgan(parse_spec(tiny(seed=seed)), DATA).networks["critic"].weights)
-        for seed in (1, 1, 2)
+        join(make_task(seed=seed).networks["critic"].weights) for seed in (1, 1, 2)
     )
     assert np.array_equal(first, same)
     assert not np.array_equal(first, other)

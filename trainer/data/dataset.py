@@ -1,53 +1,73 @@
-"""A data set in memory, and the order in which training sees it."""
+"""A data set that is ready to train on, wherever it came from."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
+
+from ..errors import InputError
+from .encoding import Array, Encoding, Random
+
+MIN_EXAMPLES = 8
+MAX_CLASSES = 1000
+
+
+class Examples(Protocol):
+    """An array, or something that reads examples when they are asked for."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, indices: Array, /) -> Array: ...
+
+
+class Labels(NamedTuple):
+    indices: Array
+    classes: dict[str, int]
+
+    @classmethod
+    def of(cls, values: Sequence[Any] | Array, source: str) -> "Labels":
+        """Classes are in the order of their numbers or names."""
+        names, indices, counts = np.unique(values, return_inverse=True, return_counts=True)
+        if len(names) > MAX_CLASSES:
+            raise InputError(
+                f"{source} has {len(names):,} classes, above the limit of {MAX_CLASSES:,}. "
+                "Check `data.label`, or remove `data.conditional`."
+            )
+        return cls(
+            indices.astype(np.int32), dict(zip(map(str, names), counts.tolist(), strict=True))
+        )
 
 
 @dataclass(frozen=True)
 class Dataset:
-    examples: NDArray[np.float32]
-    """In the data's own units: [N, features] or, for images, [N, height, width, channels]."""
-    pixel_range: tuple[float, float] | None = None
-    """For images, the values of black and white. Networks see them as -1 and 1."""
+    examples: Examples
+    encoding: Encoding
+    labels: Array | None = None
+    """For a conditional job, each example's index among the encoding's classes."""
+    holdout: float = 0.0
+    augment: Callable[[Array, Random], Array] | None = None
+    version: str = ""
+    """For data that could change between attempts, something that would then change too."""
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.examples.shape[1:]
+        return tuple(self.encoding.shape)
 
-    @property
-    def scale_and_offset(self) -> tuple[float, float]:
-        """An example is `scale` times what the networks see, plus `offset`."""
-        black, white = self.pixel_range or (-1.0, 1.0)
-        return (white - black) / 2, (white + black) / 2
+    @cached_property
+    def held_out(self) -> Array:
+        """The same for every seed, so that a fork is not judged on what its parent trained on."""
+        count = max(round(len(self.examples) * self.holdout), 1) if self.holdout else 0
+        return np.random.default_rng(0).permutation(len(self.examples))[:count]
 
-    def for_networks(self) -> NDArray[np.float32]:
-        scale, offset = self.scale_and_offset
-        return ((self.examples - offset) / scale).astype(np.float32)
+    @cached_property
+    def training(self) -> Array:
+        return np.delete(np.arange(len(self.examples)), self.held_out)
 
+    def take(self, indices: Array, random: Random) -> Array:
+        examples = self.examples[indices]
+        return self.augment(examples, random) if self.augment else examples
 
-class Batches:
-    """An endless run of shuffled epochs, cut into full batches and addressed by step."""
-
-    def __init__(self, dataset: Dataset, batch_size: int, per_step: int, seed: int) -> None:
-        self._examples, self._seed = dataset.for_networks(), seed
-        self._step_shape = (per_step, batch_size)
-        self.bytes_per_step = per_step * batch_size * self._examples[0].nbytes
-
-    def for_steps(self, steps: range) -> NDArray[np.float32]:
-        """An array of [steps, batches in a step, batch size, *example shape]."""
-        size, per_step = len(self._examples), self._step_shape[0] * self._step_shape[1]
-        begin, end = (steps.start - 1) * per_step, (steps.stop - 1) * per_step
-        order = [
-            _shuffled(size, self._seed, epoch)[max(begin - epoch * size, 0) : end - epoch * size]
-            for epoch in range(begin // size, (end - 1) // size + 1)
-        ]
-        return self._examples[np.concatenate(order).reshape(len(steps), *self._step_shape)]
-
-
-@lru_cache(maxsize=2)
-def _shuffled(size: int, seed: int, epoch: int) -> NDArray[np.int64]:
-    return np.random.default_rng([seed, epoch]).permutation(size)
+    def labels_of(self, indices: Array) -> Array | None:
+        return None if self.labels is None else self.labels[indices]

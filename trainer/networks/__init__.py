@@ -1,5 +1,5 @@
-"""The built-in networks: for each architecture, a module with `generator` and `critic`."""
+"""For each architecture, a module with `generator` and `critic`."""
 
-from . import dcgan, mlp
+from . import dcgan, mlp, resnet
 
-ARCHITECTURES = {"mlp": mlp, "dcgan": dcgan}
+ARCHITECTURES = {"mlp": mlp, "dcgan": dcgan, "resnet": resnet}

@@ -1,32 +1,61 @@
 """What the built-in networks share."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
+from keras.layers import Concatenate, Cropping2D, Dense, Flatten, Reshape
+
+from ..data.encoding import Encoding
+
+_INITIALIZERS = {"glorot": keras.initializers.GlorotUniform, "he": keras.initializers.HeUniform}
+
+
+def policy(precision: str) -> str:
+    return "mixed_bfloat16" if precision == "bfloat16" else "float32"
 
 
 class Kit:
     """Makes layers in one precision, each with first weights that follow from one seed."""
 
-    def __init__(self, seed: int, precision: str) -> None:
-        self._seeds = np.random.default_rng(seed)
-        self.dtype = "mixed_bfloat16" if precision == "bfloat16" else "float32"
+    def __init__(self, seed: int, precision: str, init: str = "glorot") -> None:
+        self._seeds, self._initializer = np.random.default_rng(seed), _INITIALIZERS[init]
+        self.dtype = policy(precision)
 
     def layer(self, kind: type[keras.layers.Layer], *arguments: Any, **options: Any) -> Any:
         """A layer that has a kernel."""
-        initializer = keras.initializers.GlorotUniform(seed=int(self._seeds.integers(2**31)))
+        initializer = self._initializer(seed=int(self._seeds.integers(2**31)))
         return kind(*arguments, kernel_initializer=initializer, dtype=self.dtype, **options)
 
-    def score(self) -> list[Any]:
-        """A critic's last layers.
+    def joined(self, inputs: list[Any]) -> Any:
+        """An example or a latent as a vector, followed by its class if it has one."""
+        flat = Flatten(dtype=self.dtype)(inputs[0])
+        return Concatenate(dtype=self.dtype)([flat, inputs[1]]) if inputs[1:] else flat
+
+    def first_image(self, inputs: list[Any], data: Encoding, doublings: int, **dense: Any) -> Any:
+        """The small image that a generator grows, with `dense["units"]` channels."""
+        shape = [*(math.ceil(side / 2**doublings) for side in data.shape[:2]), dense["units"]]
+        flat = self.layer(Dense, **{**dense, "units": math.prod(shape)})(self.joined(inputs))
+        return Reshape(shape, dtype=self.dtype)(flat)
+
+    def cropped(self, images: Any, data: Encoding) -> Any:
+        excess = [(0, images.shape[axis + 1] - data.shape[axis]) for axis in (0, 1)]
+        return Cropping2D(excess, dtype=self.dtype)(images)
+
+    def score(self, features: Any, inputs: list[Any]) -> Any:
+        """A critic's last layers. A class adds its own direction (Miyato and Koyama 2018).
 
         There is no bias: its gradient is rounding noise, which Adam would turn into full steps.
         """
-        flatten = keras.layers.Flatten(dtype=self.dtype)
-        return [flatten, self.layer(keras.layers.Dense, 1, use_bias=False)]
+        features = Flatten(dtype=self.dtype)(features)
+        score = self.layer(Dense, 1, use_bias=False)(features)
+        if not inputs[1:]:
+            return score
+        direction = self.layer(Dense, features.shape[1], use_bias=False)(inputs[1])
+        return score + keras.ops.sum(features * direction, axis=1, keepdims=True)
 
 
 class MaskedLeakyReLU(keras.layers.Layer):  # type: ignore[misc]
@@ -41,5 +70,20 @@ class MaskedLeakyReLU(keras.layers.Layer):  # type: ignore[misc]
         return inputs * tf.where(inputs > 0, one, leak)
 
 
-def stack(name: str, input_shape: Sequence[int], layers: Sequence[Any]) -> keras.Model:
-    return keras.Sequential([keras.Input(tuple(input_shape)), *layers], name=name)
+def inputs_of(shape: Sequence[int], data: Encoding) -> list[Any]:
+    """A network's input and, for a conditional job, a second one for the class, one-hot."""
+    shapes = [shape, [len(data.classes)]] if data.classes else [shape]
+    return [keras.Input(tuple(shape)) for shape in shapes]
+
+
+def network(name: str, inputs: list[Any], outputs: Any) -> keras.Model:
+    return keras.Model(inputs if inputs[1:] else inputs[0], outputs, name=name)
+
+
+def halvings(data: Encoding, down_to: int) -> int:
+    return max(math.ceil(math.log2(max(data.shape[:2]) / down_to)), 1)
+
+
+def all_layers(layer: keras.layers.Layer) -> Iterator[keras.layers.Layer]:
+    """Also those inside other layers, which `Model.layers` leaves out."""
+    yield from layer._flatten_layers()

@@ -3,23 +3,25 @@
 import math
 
 import keras
-from keras.layers import Dense, Flatten, Reshape
+from keras.layers import Dense, Reshape
 
-from gradrail._spec.wgan import Mlp
+from gradrail._spec.networks import Mlp
 
-from ..data.dataset import Dataset
-from .layers import Kit, MaskedLeakyReLU, stack
-
-
-def generator(config: Mlp, data: Dataset, kit: Kit) -> keras.Model:
-    layers = [kit.layer(Dense, config.width, activation="relu") for _ in range(config.depth)]
-    activation = "tanh" if data.pixel_range else None
-    layers.append(kit.layer(Dense, math.prod(data.shape), activation=activation))
-    return stack("generator", [config.latent], [*layers, Reshape(data.shape, dtype=kit.dtype)])
+from ..data.encoding import Encoding, Pixels
+from .layers import Kit, MaskedLeakyReLU, inputs_of, network
 
 
-def critic(config: Mlp, data: Dataset, kit: Kit) -> keras.Model:
-    layers = [Flatten(dtype=kit.dtype)]
+def generator(config: Mlp, data: Encoding, kit: Kit) -> keras.Model:
+    x = kit.joined(inputs := inputs_of([config.latent], data))
     for _ in range(config.depth):
-        layers += [kit.layer(Dense, config.width), MaskedLeakyReLU(dtype=kit.dtype)]
-    return stack("critic", data.shape, [*layers, *kit.score()])
+        x = kit.layer(Dense, config.width, activation="relu")(x)
+    activation = "tanh" if isinstance(data, Pixels) else None
+    x = kit.layer(Dense, math.prod(data.shape), activation=activation)(x)
+    return network("generator", inputs, Reshape(data.shape, dtype=kit.dtype)(x))
+
+
+def critic(config: Mlp, data: Encoding, kit: Kit) -> keras.Model:
+    x = kit.joined(inputs := inputs_of(data.shape, data))
+    for _ in range(config.depth):
+        x = MaskedLeakyReLU(dtype=kit.dtype)(kit.layer(Dense, config.width)(x))
+    return network("critic", inputs, kit.score(x, inputs))

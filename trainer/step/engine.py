@@ -19,7 +19,7 @@ Measures = dict[str, dict[str, Array]]
 class Feed(NamedTuple):
     """The inputs of a block. Every array has a row for each step."""
 
-    batches: Array
+    batches: Mapping[str, Array]
     keys: Array
     controls: Mapping[str, Array]
 

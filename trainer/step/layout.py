@@ -11,6 +11,8 @@ from dataclasses import dataclass
 import keras
 import tensorflow as tf
 
+from ..networks.layers import all_layers
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -23,13 +25,13 @@ class Layout:
         # A transposed convolution's kernel has its outputs on the last axis but one.
         transposed = {
             id(layer.kernel)
-            for layer in model.layers
+            for layer in all_layers(model)
             if isinstance(layer, keras.layers.Conv2DTranspose)
         }
         weights = model.trainable_variables
         return cls(
             [tuple(weight.shape) for weight in weights],
-            [[0, 1, 3] if id(w) in transposed else range(max(w.ndim - 1, 1)) for w in weights],
+            [[0, 1, 3] if id(w) in transposed else range(w.ndim - (w.ndim > 1)) for w in weights],
         )
 
     def split(self, flat: tf.Tensor) -> list[tf.Tensor]:

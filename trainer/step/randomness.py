@@ -23,9 +23,19 @@ class Draws:
         """Values in [0, 1), as [batches, examples on this replica, *shape]."""
         return self._draw(tf.random.stateless_uniform, purpose, batches, shape)
 
+    def seeds(self, purpose: str, shape: Sequence[int]) -> tf.Tensor:
+        """Seeds for layers that draw their own numbers, as [*shape, 2]; alike on all replicas."""
+        return tf.random.stateless_uniform(
+            [*shape, 2], self._seed(purpose), 0, 2**30, tf.int32, alg="philox"
+        )
+
+    def _seed(self, purpose: str) -> tf.Tensor:
+        return tf.bitwise.bitwise_xor(self._key, [zlib.crc32(purpose.encode()) >> 1, 0])
+
     def _draw(
         self, sampler: Callable[..., tf.Tensor], purpose: str, batches: int, shape: Sequence[int]
     ) -> tf.Tensor:
-        seed = tf.bitwise.bitwise_xor(self._key, [zlib.crc32(purpose.encode()) >> 1, 0])
-        values = sampler([batches, self._batch_size, *shape], seed=seed, alg="philox")
+        values = sampler(
+            [batches, self._batch_size, *shape], seed=self._seed(purpose), alg="philox"
+        )
         return tf.gather(values, self._positions, axis=1)

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from gradrail._spec import Spec
 
-from ..tasks.base import Controls, Task, Weights
+from ..tasks.base import Batches, Controls, Task, Weights
 from .layout import join
 from .randomness import Draws
 from .update import NetworkState, apply_update, initial_state, local_share
@@ -24,7 +24,7 @@ _MAX_FUSED_UPDATES = 12
 class Shard(NamedTuple):
     """A replica's part of a step's batches."""
 
-    batches: tf.Tensor
+    batches: Batches
     positions: tf.Tensor  # in the global batch
     shares: tf.Tensor  # of the global mean
     drilled: tf.Tensor
@@ -64,15 +64,21 @@ class Step:
     def initial_state(self) -> State:
         return {name: initial_state(self._task, name, s) for name, s in self._settings.items()}
 
-    def shard(self, batches: tf.Tensor, replica: int) -> Shard:
-        """Past the end of the batch the last example repeats, with no share in the mean."""
+    def shard(self, batches: Batches, replica: int) -> Shard:
+        """Past the end of the batch the last example repeats, with no share in the mean.
+
+        If examples cannot be parted, each replica computes them all and counts only its own.
+        """
         size = math.ceil(self._batch_size / self._replicas)
         wanted = np.arange(size) + replica * size
+        counted = wanted < self._batch_size
+        if self._task.needs_whole_batch:
+            wanted = np.arange(self._batch_size)
+            counted = wanted // size == replica
         positions = tf.constant(np.minimum(wanted, self._batch_size - 1), tf.int32)
-        shares = tf.constant((wanted < self._batch_size) / self._batch_size, tf.float32)
-        return Shard(
-            tf.gather(batches, positions, axis=1), positions, shares, tf.constant(not replica)
-        )
+        own = {name: tf.gather(rows, positions, axis=1) for name, rows in batches.items()}
+        shares = tf.constant(counted / self._batch_size, tf.float32)
+        return Shard(own, positions, shares, tf.constant(not replica))
 
     def trace(self, state: State, shard: Shard, key: tf.Tensor, controls: Controls) -> None:
         """Call outside the strategy, so that no replica's device is written into the traces."""

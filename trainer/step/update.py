@@ -56,7 +56,8 @@ def local_share(
         per_example = task.measure(network, weights, inputs, controls)
         means = {name: tf.reduce_sum(values * shares) for name, values in per_example.items()}
         means["loss"] *= drill
-    return join(tape.gradient(means["loss"], weights[network])), means
+    gradients = tape.gradient(means["loss"], weights[network], unconnected_gradients="zero")
+    return join(gradients), means
 
 
 def apply_update(

@@ -12,10 +12,12 @@ import tensorflow as tf
 from gradrail._spec import Spec
 
 from ..data.dataset import Dataset
+from ..results.report import Evaluation
 from ..step.layout import Layout
 from ..step.randomness import Draws
 
 Weights = Mapping[str, list[tf.Tensor]]
+Batches = Mapping[str, tf.Tensor]
 Controls = Mapping[str, tf.Tensor]
 
 
@@ -28,13 +30,15 @@ class Task(ABC):
     batches_per_step: int
     average_decay: dict[str, float]
     """The networks of which a running average is kept."""
+    needs_whole_batch: bool = False
+    """Whether an example's loss depends on its place in the batch, or on the others in it."""
 
     @abstractmethod
     def controls(self, spec: Spec) -> dict[str, float]:
         """The task's own tunable values, which come back to it as tensors in `controls`."""
 
     @abstractmethod
-    def inputs(self, weights: Weights, batches: tf.Tensor, draws: Draws) -> dict[str, Any]:
+    def inputs(self, weights: Weights, batches: Batches, draws: Draws) -> dict[str, Any]:
         """For each network, tensors with a row for each of its updates in this step."""
 
     @abstractmethod
@@ -48,7 +52,7 @@ class Task(ABC):
         """Writes the model and samples that users take home. `weights` are averaged if kept so."""
 
     @abstractmethod
-    def evaluate(self, weights: Weights, samples: int) -> dict[str, float]:
+    def evaluate(self, weights: Weights) -> Evaluation:
         """The `eval/` metrics of the same weights."""
 
     def constrain(self, network: str, weights: tf.Tensor, controls: Controls) -> tf.Tensor:
@@ -60,10 +64,6 @@ class Task(ABC):
     ) -> dict[str, tf.Tensor]:
         """Metrics of the flat weights after an update."""
         return {}
-
-    def call(self, network: str, weights: Weights, inputs: tf.Tensor) -> tf.Tensor:
-        outputs, _ = self.networks[network].stateless_call(weights[network], [], inputs)
-        return tf.cast(outputs, tf.float32)
 
     @cached_property
     def layouts(self) -> dict[str, Layout]:

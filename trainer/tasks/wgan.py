@@ -3,26 +3,28 @@
 from collections.abc import Callable
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
-import keras
-import numpy as np
 import tensorflow as tf
-from numpy.typing import NDArray
 
+from gradrail._protocol import Site
 from gradrail._spec.wgan import GradientPenalty, WganSpec
 
-from .. import evaluation, pictures
 from ..data.dataset import Dataset
-from ..networks import ARCHITECTURES
-from ..networks.layers import Kit, stack
+from ..data.encoding import Array
+from ..data.tables.columns import Columns
+from ..networks.calling import Caller
+from ..networks.pair import Pair
+from ..results.report import Evaluation, Reporter
+from ..results.sampler import Exporter
 from ..step.randomness import Draws
-from .base import Controls, Task, Weights
+from .base import Batches, Controls, Task, Weights
 
-EXPORTED_SAMPLES = 2000
-_SAMPLING_BATCH = 500
+# Of the softmax through which a table's choices pass their gradient.
+_TEMPERATURE = 0.5
 # Inside the root, so that a zero input gradient has a derivative of zero and not NaN.
 _NORM_EPSILON = 1e-12
+Labels: TypeAlias = tf.Tensor | Array | None
 
 
 def input_gradient_norms(critic: Callable[[tf.Tensor], tf.Tensor], points: tf.Tensor) -> tf.Tensor:
@@ -35,16 +37,31 @@ def input_gradient_norms(critic: Callable[[tf.Tensor], tf.Tensor], points: tf.Te
     return tf.sqrt(squares + _NORM_EPSILON)
 
 
+def relaxed_choices(outputs: tf.Tensor, uniform: tf.Tensor, table: Columns) -> tf.Tensor:
+    """Draws each column's one-hot choice, with Gumbel-softmax's gradient (Jang et al. 2017)."""
+    perturbed = (outputs - tf.math.log(-tf.math.log(tf.maximum(uniform, 1e-20)))) / _TEMPERATURE
+    parts = []
+    for column, part in table.parts():
+        score = outputs[:, part.start : part.start + column.ranked]
+        if not column.choices:
+            parts.append(score)
+            continue
+        choice = tf.nn.softmax(perturbed[:, part.start + column.ranked : part.stop])
+        choice += tf.stop_gradient(tf.one_hot(tf.argmax(choice, 1), column.choices) - choice)
+        # As in the data, the score is 0 unless the first choice, that of a rank, is made.
+        parts += [score * choice[:, :1], choice] if column.ranked else [choice]
+    return tf.concat(parts, axis=1)
+
+
 class Wgan(Task):
-    def __init__(self, spec: WganSpec, data: Dataset) -> None:
+    def __init__(self, spec: WganSpec, data: Dataset, site: Site) -> None:
         self._spec, self.data = spec, data
         self._penalised = isinstance(spec.lipschitz, GradientPenalty)
-        self._architecture = ARCHITECTURES[spec.model.architecture]
-        kit = Kit(spec.seed, spec.precision)
-        self.networks = {
-            "critic": self._architecture.critic(spec.model, data, kit),
-            "generator": self._architecture.generator(spec.model, data, kit),
-        }
+        self._pair = Pair(spec, data.encoding, site)
+        self.networks = self._pair.networks
+        self._callers = {name: Caller(model) for name, model in self.networks.items()}
+        self._is_random = any(caller.is_random for caller in self._callers.values())
+        self.needs_whole_batch = self._is_random or bool(self._pair.coupled)
         self.phases = {"critic": spec.critic_steps, "generator": 1}
         self.batches_per_step = spec.critic_steps
         self.average_decay = {"generator": spec.ema.decay}
@@ -54,23 +71,40 @@ class Wgan(Task):
             return {"penalty_weight": spec.lipschitz.weight}
         return {"weight_limit": spec.lipschitz.limit}
 
-    def inputs(self, weights: Weights, batches: tf.Tensor, draws: Draws) -> dict[str, Any]:
-        count, latent = self.batches_per_step, self._spec.model.latent
-        latents = draws.normal("latent", count + 1, [latent])
+    def inputs(self, weights: Weights, batches: Batches, draws: Draws) -> dict[str, Any]:
+        count, real = self.batches_per_step, batches["examples"]
+        # What the generator is given for each update: the critic's, and then its own.
+        given = {"latents": draws.normal("latent", count + 1, [self._spec.model.latent])}
+        if "labels" in batches:  # a fake has its real's class, so the penalty stays within one
+            given["labels"] = tf.concat([batches["labels"], batches["labels"][:1]], axis=0)
+        if isinstance(self.data.encoding, Columns):
+            given["uniform"] = draws.uniform("choice", count + 1, self.data.shape)
+        seeds = draws.seeds("layers", [count + 1, 3])
         # The generator does not change between critic updates, so one call serves them all.
-        fakes = self.call("generator", weights, tf.reshape(latents[:count], [-1, latent]))
-        fakes = tf.reshape(fakes, batches.shape)
+        merged = {k: tf.reshape(v[:count], [-1, *v.shape[2:]]) for k, v in given.items()}
+        fakes = tf.reshape(self._generate(weights, merged, seeds[count, 2]), real.shape)
         mixes = draws.uniform("interpolation", count, [1] * len(self.data.shape))
-        return {"critic": (batches, fakes, mixes), "generator": latents[count:]}
+        critic = {**batches, "fakes": fakes, "mixes": mixes}
+        generator = {name: rows[count:] for name, rows in given.items()}
+        if self._is_random:
+            critic["seeds"], generator["seeds"] = seeds[:count], seeds[count:]
+        return {"critic": critic, "generator": generator}
 
     def measure(
         self, network: str, weights: Weights, inputs: Any, controls: Controls
     ) -> dict[str, tf.Tensor]:
-        critic = partial(self.call, "critic", weights)
+        labels, seeds = inputs.get("labels"), inputs.get("seeds", [None] * 3)
+        critic = partial(self._criticise, weights)
         if network == "generator":
-            return {"loss": -critic(self.call("generator", weights, inputs))[:, 0]}
-        real, fake, mix = inputs
-        real_score, fake_score = tf.split(critic(tf.concat([real, fake], axis=0))[:, 0], 2)
+            return {"loss": -critic(self._generate(weights, inputs, seeds[0]), labels, seeds[1])}
+        real, fake, mix = inputs["examples"], inputs["fakes"], inputs["mixes"]
+        if "critic" in self._pair.coupled:  # it must see each as the generator's update will
+            real_score, fake_score = critic(real, labels, seeds[0]), critic(fake, labels, seeds[1])
+        else:
+            twice = None if labels is None else tf.tile(labels, [2])
+            real_score, fake_score = tf.split(
+                critic(tf.concat([real, fake], 0), twice, seeds[0]), 2
+            )
         measures = {
             "loss": fake_score - real_score,
             "wasserstein": real_score - fake_score,
@@ -78,7 +112,8 @@ class Wgan(Task):
             "critic/fake": fake_score,
         }
         if self._penalised:
-            norms = input_gradient_norms(critic, mix * real + (1 - mix) * fake)
+            between = mix * real + (1 - mix) * fake
+            norms = input_gradient_norms(lambda x: critic(x, labels, seeds[2]), between)
             measures["critic/input_grad_norm"] = norms
             measures["penalty"] = tf.square(norms - 1)
             measures["loss"] += controls["penalty_weight"] * measures["penalty"]
@@ -99,25 +134,37 @@ class Wgan(Task):
         return {"critic/weights_at_limit": tf.reduce_mean(at_limit)}
 
     def export(self, weights: Weights, folder: Path) -> None:
-        samples = self._sample(weights, EXPORTED_SAMPLES)
-        self._exported.save(folder / "model.keras")
-        np.save(folder / "samples.npy", samples)
-        pictures.draw(samples, self.data).save(folder / "samples.png")
+        self._reporter.export(weights["generator"], folder)
 
-    def evaluate(self, weights: Weights, samples: int) -> dict[str, float]:
-        return evaluation.compare(self.data.examples, self._sample(weights, samples))
+    def evaluate(self, weights: Weights) -> Evaluation:
+        critic = partial(self._criticise, weights, seed=tf.constant([0, 0]))
+        return self._reporter.evaluate(weights["generator"], critic)
 
     @cached_property
-    def _exported(self) -> keras.Model:
-        """The generator in float32 and in the data's own units, made of plain Keras layers."""
-        model = self._architecture.generator(self._spec.model, self.data, Kit(0, "float32"))
-        to_units = keras.layers.Rescaling(*self.data.scale_and_offset)
-        return stack("generator", model.input_shape[1:], [*model.layers, to_units])
+    def _reporter(self) -> Reporter:
+        generator = self._pair.build(("generator",), "float32")["generator"]
+        exporter = Exporter(generator, self._spec.model.latent, self.data.encoding)
+        return Reporter(self._spec, self.data, exporter)
 
-    def _sample(self, weights: Weights, count: int) -> NDArray[np.float32]:
-        """Always from the same latents, so that checkpoints can be compared picture by picture."""
-        self._exported.set_weights([weight.numpy() for weight in weights["generator"]])
-        shape = (count, self._spec.model.latent)
-        latents = np.random.default_rng([self._spec.seed, 1]).standard_normal(shape, np.float32)
-        chunks = np.split(latents, range(_SAMPLING_BATCH, count, _SAMPLING_BATCH))
-        return np.concatenate([self._exported(chunk).numpy() for chunk in chunks])
+    def _generate(self, weights: Weights, given: Batches, seed: tf.Tensor | None) -> tf.Tensor:
+        outputs = self._call("generator", weights, given["latents"], given.get("labels"), seed)
+        if isinstance(self.data.encoding, Columns):
+            return relaxed_choices(outputs, given["uniform"], self.data.encoding)
+        return outputs
+
+    def _criticise(
+        self, weights: Weights, examples: tf.Tensor, labels: Labels, seed: tf.Tensor | None
+    ) -> tf.Tensor:
+        return tf.reshape(self._call("critic", weights, examples, labels, seed), [-1])
+
+    def _call(
+        self,
+        network: str,
+        weights: Weights,
+        first: tf.Tensor,
+        labels: Labels,
+        seed: tf.Tensor | None,
+    ) -> tf.Tensor:
+        classes = len(self.data.encoding.classes)
+        inputs = first if labels is None else [first, tf.one_hot(labels, classes)]
+        return self._callers[network](weights[network], inputs, seed)

@@ -1,0 +1,96 @@
+"""Commands that bring data in and take samples out."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+from rich import progress as bars
+from rich.filesize import decimal
+
+from gradrail._uploads import Progress
+
+from .options import LOCAL_SERVER, JobId, Json, Plugins, Server, Step, step_number
+from .terminal import err, local_time, say, say_json, say_table, tell
+
+
+@contextmanager
+def upload_progress() -> Iterator[Progress]:
+    """A bar on a terminal, and one line anywhere else. Both go to standard error."""
+    columns = (bars.BarColumn(), bars.DownloadColumn(), bars.TransferSpeedColumn())
+    label = bars.TextColumn("{task.description}")
+    tasks: dict[str, Any] = {}
+    bar = bars.Progress(label, *columns, console=err, transient=True, redirect_stdout=False)
+
+    def show(stage: str, done: int, total: int) -> None:
+        if err.is_terminal:
+            bar.start()
+            if stage not in tasks:
+                tasks[stage] = bar.add_task(stage, total=total)
+            bar.update(tasks[stage], completed=done)
+        if stage == "uploading" and done == total:
+            tell(f"Uploaded {decimal(total)}.")
+
+    try:
+        yield show
+    finally:
+        if tasks:
+            bar.stop()
+
+
+def upload(
+    path: Annotated[Path, Parameter(help="A file, or a folder of images.")],
+    /,
+    *,
+    json: Json = False,
+    server: Server = LOCAL_SERVER,
+) -> None:
+    """Upload data, and print the id to give as `data.dataset`. `data.path` does this for you."""
+    with upload_progress() as progress:
+        dataset = server.client().upload(path, progress=progress)
+    if json:
+        say_json(dataset)
+    else:
+        say(dataset.id)
+
+
+def datasets(*, json: Json = False, server: Server = LOCAL_SERVER) -> None:
+    """List the uploaded datasets, newest first."""
+    found = server.client().datasets()
+    if json:
+        say_json(found)
+    else:
+        rows = [
+            [d.id, d.filename, d.kind, decimal(d.size), local_time(d.created_at)] for d in found
+        ]
+        say_table(["ID", "FILE", "KIND", "SIZE", "CREATED"], rows)
+
+
+def sample(
+    job: JobId,
+    /,
+    *,
+    count: Annotated[int, Parameter(alias="-n", help="How many samples.")] = 100,
+    out: Annotated[Path, Parameter(help="The file: .npy, .png, .csv or .parquet.")],
+    seed: Annotated[int | None, Parameter(help="Left out: new samples each time.")] = None,
+    label: Annotated[
+        str | None, Parameter(help="One class of a conditional job.", allow_leading_hyphen=True)
+    ] = None,
+    step: Step = None,
+    plugins: Plugins = (),
+    json: Json = False,
+    server: Server = LOCAL_SERVER,
+) -> None:
+    """Draw new samples from a job's model, on this machine."""
+    options: dict[str, Any] = {"seed": seed, "label": label, "step": step_number(step)}
+    path = server.client().sample(job, count, out, plugins=plugins, **options)
+    if json:
+        say_json(path)
+    else:
+        say(str(path))
+
+
+COMMANDS: dict[str, Callable[..., object]] = {
+    command.__name__: command for command in (upload, datasets, sample)
+}

@@ -1,0 +1,77 @@
+"""The architectures that a WGAN's `model` can name."""
+
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from .base import NUMERIC, Identifier, Section, conflict, variant_of
+
+Channels = Annotated[int, Field(ge=1, le=1024), NUMERIC]
+Halvings = Annotated[int, Field(ge=1, le=8), NUMERIC]
+
+
+class _Networks(Section):
+    tag: ClassVar[str] = "architecture"
+    architecture: str
+    latent: Annotated[int, Field(ge=1, le=4096), NUMERIC] = 32
+    """Size of the generator's random input."""
+
+
+class _BuiltIn(_Networks):
+    init: Literal["glorot", "he"] = "glorot"
+    """The scale of the kernels' first, uniform values."""
+
+
+class Mlp(_BuiltIn):
+    """Fully connected networks, for any data."""
+
+    architecture: Literal["mlp"] = "mlp"
+    width: Annotated[int, Field(ge=1, le=8192), NUMERIC] = 128
+    """Units in each hidden layer."""
+    depth: Annotated[int, Field(ge=1, le=32), NUMERIC] = 3
+    """Hidden layers in each network."""
+
+
+class Dcgan(_BuiltIn):
+    """Strided convolutional networks without batch normalisation, for images."""
+
+    architecture: Literal["dcgan"] = "dcgan"
+    width: Channels = 32
+    """Channels of the layer next to the image. They double at each halving of the image."""
+    depth: Halvings | None = None
+    """How many times the image is halved. Left out: down to 8 pixels, and at least twice."""
+
+
+class Resnet(_BuiltIn):
+    """Residual networks without batch normalisation, for images. Slow on a CPU."""
+
+    architecture: Literal["resnet"] = "resnet"
+    width: Channels = 32
+    """Channels of every block."""
+    depth: Halvings | None = None
+    """How many times the generator doubles its image. Left out: up from 4 pixels."""
+
+
+class Custom(_Networks):
+    """A generator and critic that a worker's operator has registered."""
+
+    architecture: Literal["custom"] = "custom"
+    name: Identifier
+    """The name that they are registered under."""
+    options: Annotated[dict[Identifier, Any], Field(max_length=50)] = Field(default={})
+    """Numbers and booleans, passed to their functions by name."""
+
+    @model_validator(mode="after")
+    def _options_are_numbers(self) -> Self:
+        """Text could be a path or code, which a spec must never bring to a worker."""
+        for name, value in self.options.items():
+            if not (isinstance(value, int | float) and abs(value) <= 1e30):
+                raise conflict(f"options.{name}", f"{value!r:.60} is not a finite number. Use one.")
+        return self
+
+
+Model = Annotated[
+    Mlp | Dcgan | Resnet | Custom,
+    Field(discriminator="architecture"),
+    variant_of("architecture", "mlp"),
+]

@@ -1,0 +1,84 @@
+"""Makes one file to upload of a file or a folder."""
+
+import os
+import re
+import shutil
+import unicodedata
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import BinaryIO
+
+from ._files import CHUNK_BYTES
+from ._formats import is_litter
+from .errors import SpecError
+
+MAX_UPLOAD_BYTES = 8 * 2**30
+# Called with the stage (`packing` or `uploading`), the bytes done and the bytes in all.
+Progress = Callable[[str, int, int], None]
+
+
+def too_large(limit: float) -> str:
+    return (
+        f"An upload may be at most {limit / 2**30:g} GiB. "
+        "Put larger data where workers can read it, and name it in `data.uri`."
+    )
+
+
+@contextmanager
+def packed(path: Path, progress: Progress) -> Iterator[tuple[str, BinaryIO]]:
+    """A name and an open file. A folder becomes a zip that depends only on names and contents."""
+    try:
+        files = dict(sorted(_files_in(path, path, set()))) if path.is_dir() else {"": path}
+        total = sum(file.stat().st_size for file in files.values())
+        if not files or not (path.is_dir() or path.is_file()):
+            what = "is an empty folder" if path.is_dir() else "is not a file or a folder"
+            raise SpecError.at("data.path", f"{path} {what}.")
+        if total > MAX_UPLOAD_BYTES:
+            raise SpecError.at("data.path", f"{path} is too large. {too_large(MAX_UPLOAD_BYTES)}")
+        file = _zipped(files, total, progress) if path.is_dir() else path.open("rb")
+    except OSError as error:
+        cause = f"cannot read {error.filename or path}: {error.strerror}."
+        raise SpecError.at("data.path", cause) from None
+    name = Path(os.path.abspath(path)).name + (".zip" if path.is_dir() else "")  # noqa: PTH100
+    with file:
+        yield re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", _portable(name))[-255:], file
+
+
+def watched(file: BinaryIO, size: int, progress: Progress) -> Iterator[bytes]:
+    file.seek(0)
+    while chunk := file.read(min(CHUNK_BYTES, size - file.tell())):
+        yield chunk
+        progress("uploading", file.tell(), size)
+
+
+def _files_in(root: Path, folder: Path, above: set[Path]) -> Iterator[tuple[str, Path]]:
+    """Links are followed, since data sets are often put together from them, but not in circles."""
+    if (real := folder.resolve()) in above:
+        return
+    for entry in folder.iterdir():
+        if is_litter(entry.name):
+            continue
+        if entry.is_dir():
+            yield from _files_in(root, entry, above | {real})
+        elif entry.is_file() or entry.is_symlink():  # a broken link is named when it is read
+            yield _portable(entry.relative_to(root).as_posix()), entry
+
+
+def _zipped(files: dict[str, Path], total: int, progress: Progress) -> BinaryIO:
+    file, done = TemporaryFile(), 0  # noqa: SIM115 (the caller closes it)
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, path in files.items():
+            member = zipfile.ZipInfo(name)
+            member.create_system, member.file_size = 3, path.stat().st_size
+            with path.open("rb") as source, archive.open(member, "w") as target:
+                shutil.copyfileobj(source, target, CHUNK_BYTES)
+            progress("packing", done := done + member.file_size, total)
+    file.seek(0)
+    return file
+
+
+def _portable(name: str) -> str:
+    return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))

@@ -1,0 +1,61 @@
+"""Uploaded data. A file is stored once, under the checksum of its content."""
+
+import re
+from typing import BinaryIO
+
+from sqlalchemy import delete, select
+from sqlalchemy.orm import Session
+
+from gradrail._files import describe_stream
+from gradrail._formats import kind_of_file
+from gradrail._spec.explain import show
+from gradrail.resources import Dataset, FileInfo, Page
+
+from .context import Service
+from .history import read_cursor
+from .refusals import Gone, NotFound
+from .storage.tables import DatasetRow
+
+
+def add(service: Service, filename: str, file: BinaryIO) -> Dataset:
+    """The file is stored even if it is known, so that uploading it again mends a damaged copy."""
+    kind = kind_of_file(file, filename)
+    file.seek(0)
+    info = describe_stream(file)
+    file.seek(0)
+    service.store.put(_key(info.sha256), file)
+    with service.transaction() as tx:
+        values = {"filename": filename, "size": info.size, "kind": kind}
+        service.database.upsert(tx.session, DatasetRow, info.sha256, values, created_at=tx.now)
+        return find(tx.session, info.sha256)
+
+
+def find(session: Session, dataset_id: str) -> Dataset:
+    could_be_id = re.fullmatch(r"[0-9a-f]{64}", dataset_id)
+    if row := could_be_id and session.scalar(select(DatasetRow).filter_by(id=dataset_id)):
+        return Dataset.model_validate(vars(row))
+    remedy = "`gradrail datasets` lists them, and `data: {path: FILE}` uploads one."
+    raise NotFound(f"There is no dataset {show(dataset_id)}. {remedy}")
+
+
+def page(service: Service, after: str | None, limit: int) -> Page[Dataset]:
+    query = select(DatasetRow).order_by(DatasetRow.number.desc()).limit(limit + 1)
+    if after:
+        query = query.where(DatasetRow.number < read_cursor(after)[0])
+    with service.database.reading() as session:
+        rows = list(session.scalars(query))
+    items = [Dataset.model_validate(vars(row)) for row in rows[:limit]]
+    return Page[Dataset](items=items, next=str(rows[limit - 1].number) if rows[limit:] else None)
+
+
+def open_intact(service: Service, dataset: Dataset) -> BinaryIO:
+    """A damaged one is struck off the list, or clients would go on skipping its upload."""
+    if service.store.is_intact(_key(dataset.id), FileInfo(size=dataset.size, sha256=dataset.id)):
+        return service.store.open(_key(dataset.id))
+    with service.transaction() as tx:
+        tx.session.execute(delete(DatasetRow).filter_by(id=dataset.id))
+    raise Gone(f"{dataset.filename} is missing from the file store or damaged.")
+
+
+def _key(dataset_id: str) -> str:
+    return f"datasets/{dataset_id}"

@@ -1,0 +1,71 @@
+"""Uploading and finding datasets."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from gradrail._spec.base import NO_CONTROL_CHARACTERS
+from gradrail._uploads import MAX_UPLOAD_BYTES
+from gradrail.errors import SpecError
+from gradrail.resources import Dataset, Page
+
+from .. import datasets
+from .inputs import After, TheService, request_body, spooled
+from .problems import documented
+
+router = APIRouter(tags=["datasets"])
+
+FileName = Annotated[
+    str,
+    Query(
+        min_length=1,
+        max_length=255,
+        pattern=NO_CONTROL_CHARACTERS,
+        description="What messages call the file. It is never used as a path.",
+        examples=["customers.csv"],
+    ),
+]
+
+
+@router.post(
+    "/datasets",
+    status_code=201,
+    responses={413: documented(bad_request="The file is too large.")[400]},
+    openapi_extra=request_body(
+        {"type": "string", "format": "binary"}, {}, "application/octet-stream"
+    ),
+)
+async def upload_dataset(
+    service: TheService, filename: FileName, request: Request, response: Response
+) -> Dataset:
+    """Stores the body: a table, an array file, or a zip of a folder.
+
+    The same content always gets the same id. It is checked when a job first reads it.
+    """
+    if request.headers.get("content-type", "").lower().startswith("multipart/"):
+        remedy = "Send the file itself as the body, as with `curl -X POST -T FILE`."
+        raise SpecError.at("", f"The body is a form. {remedy}")
+    async with spooled(request, MAX_UPLOAD_BYTES) as file:
+        dataset = await run_in_threadpool(datasets.add, service, filename, file)
+    response.headers["Location"] = f"/datasets/{dataset.id}"
+    return dataset
+
+
+@router.get("/datasets")
+def list_datasets(
+    service: TheService,
+    after: After = None,
+    limit: Annotated[int, Query(ge=1, le=1000, description="The most to return.")] = 100,
+) -> Page[Dataset]:
+    """Datasets, newest first."""
+    return datasets.page(service, after, limit)
+
+
+@router.get("/datasets/{dataset_id}", responses=documented(not_found="There is no such dataset."))
+def show_dataset(
+    service: TheService, dataset_id: Annotated[str, Path(description="The content's SHA-256.")]
+) -> Dataset:
+    """One dataset. A client can ask for its own file's checksum, and skip the upload."""
+    with service.database.reading() as session:
+        return datasets.find(session, dataset_id)

@@ -1,0 +1,82 @@
+"""A user's own files, through a real server and worker."""
+
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support.cluster import Cluster, upload_peaks
+from tests.support.data import light_and_dark, people, write_folder
+from tests.support.specs import tiny
+
+EXAMPLES = Path(__file__).parents[2] / "examples/own-data"
+pytestmark = pytest.mark.xdist_group("own data")
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cluster")
+    write_folder(folder / "shared/pets", light_and_dark())
+    with Cluster(folder) as cluster:
+        cluster.start_server()
+        cluster.start_worker("--plugin", EXAMPLES / "normalised.py", GRADRAIL_ALLOW_URI="shared")
+        yield cluster
+
+
+def spec_for(**data):
+    return tiny(data={"builtin": None, **data}, steps=20, checkpoints={"every": 10})
+
+
+def test_a_table_goes_in_by_its_path_and_rows_come_back_by_label_and_step(cluster):
+    (project := cluster.folder / "project").mkdir()
+    with (project / "people.csv").open("w", encoding="utf-8-sig") as file:
+        csv.writer(file, delimiter=";").writerows([["Our people"], *people()])
+    spec = spec_for(path="people.csv", label="plan", conditional=True)
+    (project / "job.json").write_text(json.dumps(spec))
+    submitted = cluster.command("submit", "project/job.json")
+    assert "Uploaded" in submitted.stderr
+    job = cluster.client.wait(submitted.stdout.strip())
+    assert job.state == "succeeded", job.reason
+    assert {"eval/detection", "eval/critic_gap", "eval/column/age"} <= job.latest.keys()
+    assert "samples.csv" in job.result.files
+    assert [path.name for path in (cluster.folder / "gradrail").iterdir()] == [
+        f"dataset-{job.spec['data']['dataset']}"
+    ]
+
+    options = ("-n", 777, "--out", "rows/new.csv", "--label", "pro", "--step", 10)
+    done = cluster.command("sample", job.id, *options)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "rows/new.csv\n", "")
+    [path] = (cluster.folder / "rows").iterdir()
+    assert [row["plan"] for row in csv.DictReader(path.read_text("utf-8").splitlines())] == [
+        "pro"
+    ] * 777
+
+
+def test_a_bad_file_fails_the_job_before_any_step_and_is_named(cluster):
+    folder = write_folder(cluster.folder / "bad", {**light_and_dark(), "dark/07.png": b"\x89PNG"})
+    job = cluster.client.wait(cluster.client.submit(spec_for(path=str(folder))))
+    assert (job.state, job.reason_code, job.step) == ("failed", "bad_input", 0)
+    assert job.reason.startswith("dark/07.png is not a PNG")
+
+
+def test_the_operators_networks_train_on_a_stream_that_the_operator_allows(cluster):
+    spec = spec_for(uri=f"file://{cluster.folder}/shared/pets")
+    spec["model"] = {"architecture": "custom", "name": "normalised", "options": {"width": 8}}
+    job = cluster.client.wait(cluster.client.submit(spec))
+    assert job.state == "succeeded", job.reason
+    samples = np.load(cluster.client.sample(job, 3, cluster.folder / "a.npy", step="best"))
+    assert samples.shape == (3, 8, 8, 1)
+
+
+def test_run_says_at_once_what_its_worker_lacks(cluster):
+    shutil.copy(EXAMPLES / "custom.yaml", cluster.folder)
+    done = cluster.command("run", "custom.yaml")
+    assert (done.returncode, "Add them with --plugin FILE" in done.stderr) == (2, True)
+
+
+def test_a_tenfold_upload_does_not_raise_the_servers_peak_memory(tmp_path):
+    small, large = upload_peaks(tmp_path, 20 * 2**20, 200 * 2**20)
+    assert large - small < 8 * 2**20

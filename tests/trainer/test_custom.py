@@ -1,0 +1,138 @@
+"""An operator's own networks."""
+
+import shutil
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+
+from gradrail._protocol import SampleOrder, Site
+from gradrail._spec import parse_spec
+from gradrail.trainer.errors import InputError
+from gradrail.trainer.networks.calling import Caller
+from gradrail.trainer.results.__main__ import fulfil
+from gradrail.trainer.tasks import make_task
+from tests.support.data import read_builtin
+from tests.support.specs import tiny, untimed
+from tests.support.training import Run, assert_replicas_agree
+
+EXAMPLE = Path(__file__).parents[2] / "examples/own-data/normalised.py"
+TEMPLATE = """
+import keras
+import tensorflow as tf
+from keras.layers import *
+
+class Double(Layer):
+    def call(self, x):
+        return 2 * x
+
+def generator(latent, shape):
+    return keras.Sequential([Input((latent,)), {generator}, Dense(64, "tanh"), Reshape(shape)])
+
+def critic(shape, width=8):
+    hidden = [Flatten(), Dense(width, use_bias=False), {critic}, LeakyReLU()]
+    return keras.Sequential([Input(shape), *hidden, Dense({scores}, use_bias=False)])
+"""
+
+
+def model(name="mine", **more):
+    return {"architecture": "custom", "name": name, "width": None, "depth": None, **more}
+
+
+@pytest.fixture
+def plugin(tmp_path):
+    def write(generator="Identity()", critic="Identity()", scores=1):
+        path = tmp_path / "mine.py"
+        path.write_text(TEMPLATE.format(generator=generator, critic=critic, scores=scores))
+        return Site(plugins=[path])
+
+    return write
+
+
+def build(site, **changes):
+    spec = parse_spec(tiny(**{"model": model(), **changes}))
+    return make_task(spec, read_builtin("digits", conditional=spec.data.conditional), site)
+
+
+@pytest.mark.parametrize(
+    ("layers", "message"),
+    [
+        ({"critic": "BatchNormalization(name='bn')"}, r"has batch normalisation \(`bn`\).*penalty"),
+        ({"critic": "keras.Sequential([BatchNormalization()])"}, "has batch normalisation"),
+        ({"critic": "Lambda(lambda x: x - tf.reduce_mean(x, 0))"}, "mixes the examples of a batch"),
+        ({"critic": "SpectralNormalization(Dense(4))"}, "layers that keep state"),
+        ({"generator": "Lambda(lambda x: x + tf.random.normal([4]))"}, "cannot be repeated"),
+        ({"scores": 2}, r"critic of `mine` gives \(2,\) for an example, and should give \(1,\)"),
+    ],
+)
+def test_networks_that_cannot_be_trained_as_promised_are_refused(plugin, layers, message):
+    with pytest.raises(InputError, match=message):
+        build(plugin(**layers))
+
+
+def test_what_the_functions_do_not_take_is_named(plugin):
+    with pytest.raises(InputError, match=r"model\.options\.wdth: .* It has: width"):
+        build(plugin(), model=model(options={"wdth": 3}))
+    with pytest.raises(InputError, match="unexpected keyword argument 'classes'"):
+        build(plugin(), data={"conditional": True})
+    assert build(plugin(), model=model(options={"width": 3})).layouts["critic"].shapes[0] == (64, 3)
+
+
+def test_an_entry_point_registers_networks(tmp_path, monkeypatch):
+    shutil.copy(EXAMPLE, tmp_path / "acme_networks.py")
+    (info := tmp_path / "acme-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: acme\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[gradrail.networks]\nacme = acme_networks\n")
+    with pytest.raises(InputError, match="No networks are registered as `acme`"):
+        build(Site(), model=model("acme"))
+    monkeypatch.syspath_prepend(tmp_path)
+    assert build(Site(), model=model("acme")).networks["generator"].output_shape == (None, 8, 8, 1)
+
+
+def test_replicas_agree_and_a_job_resumes_exactly_with_batch_norms_and_dropout(plugin, tmp_path):
+    site = plugin("BatchNormalization(), Dropout(0.2)", "BatchNormalization(), Dropout(0.3)")
+    changes = {
+        "model": model(),
+        "lipschitz": {"method": "weight_clipping", "limit": 0.2},
+        "checkpoints": {"every": 5},
+    }
+    run = assert_replicas_agree(tmp_path, (3,), {"site": site}, **changes)
+    resumed = Run(run.spec, tmp_path / "resumed", after=(run, 5), site=site)
+    assert untimed(resumed.steps) == untimed(run.steps[5:])
+
+
+def test_dropout_draws_anew_for_each_seed(plugin):
+    task = build(plugin(critic="Dropout(0.5)"))
+    weights, images = task.networks["critic"].trainable_variables, np.ones((4, 8, 8, 1), np.float32)
+    first, same, other = (
+        Caller(task.networks["critic"])(weights, images, [n, 0]) for n in (1, 1, 8)
+    )
+    assert np.array_equal(first, same)
+    assert not np.allclose(first, other)
+
+
+def test_an_exported_batch_norm_has_its_statistics_and_own_layers_need_the_plugin(plugin, tmp_path):
+    site = plugin("Double(), Rescaling(1, 5), BatchNormalization(name='bn')")
+    task, out = build(site), tmp_path / "s.npy"
+    task.export({name: net.trainable_variables for name, net in task.networks.items()}, tmp_path)
+    order = {"folder": tmp_path, "out": out, "count": 2000, "seed": 0, "label": None}
+    with pytest.raises(InputError, match="Pass their file with --plugin"):
+        fulfil(SampleOrder(**order, network="mine", plugins=[]))
+    fulfil(SampleOrder(**order, network="mine", plugins=site.plugins))
+    np.testing.assert_allclose(np.load(out), np.load(tmp_path / "samples.npy"), atol=1e-5)
+    exported = task._reporter._exporter.model
+    [norm] = [
+        n for n in exported.layers[1].layers if isinstance(n, keras.layers.BatchNormalization)
+    ]
+    np.testing.assert_allclose(
+        [norm.moving_mean, norm.moving_variance], [[5] * 4, [4] * 4], rtol=0.2
+    )
+    assert norm.momentum == 0.99
+
+
+def test_a_generator_that_ignores_its_latent_raises_mode_collapse(plugin, tmp_path):
+    spec = tiny(model=model(), steps=20, eval={"every": 10})
+    run = Run(spec, tmp_path / "run", site=plugin("Rescaling(0, 1)"))
+    assert [(alert.kind, alert.step) for alert in run.alerts] == [("mode_collapse", 10)]
+    assert run.ending.outcome == "finished"

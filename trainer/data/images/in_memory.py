@@ -1,0 +1,60 @@
+"""Data sets of images that are decoded once and held in memory."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from gradrail._spec.data import Data
+
+from ...errors import InputError
+from ..archives import Archive
+from ..dataset import Dataset, Examples, Labels
+from ..encoding import Array, Pixels
+from .decoding import Look, look_at
+from .folders import classes_by_folder, pictures_among
+from .framing import Frame
+
+_LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
+_NAMES_AT_ONCE = 1024
+
+
+def from_archive(archive: Archive, config: Data) -> Dataset:
+    names, labels = pictures_among(archive.names, archive.name), None
+    if config.conditional:
+        labels = Labels.of(classes_by_folder(names, archive.name), archive.name)
+    frame = Frame.around([look_at(name, archive.read(name)) for name in names], config)
+    images = frame.empty(len(names))
+    with ThreadPoolExecutor() as pool:  # Pillow decodes without the interpreter's lock
+        for start in range(0, len(names), _NAMES_AT_ONCE):
+            some = names[start : start + _NAMES_AT_ONCE]
+            images[start : start + len(some)] = list(
+                pool.map(lambda name: frame.read(name, archive.read(name)), some)
+            )
+    return image_set(images, frame, labels)
+
+
+def from_array(images: Array, labels: Labels | None, source: str, config: Data) -> Dataset:
+    """An array says nothing of its range, so its lowest value is black and its highest white."""
+    black, white = float(images.min()), float(images.max())
+    if black == white:
+        raise InputError(f"Every pixel of {source} is {black:g}, so there is nothing to learn.")
+    if config.channels not in (None, images.shape[3]):
+        colour = images[..., :3] if images.shape[3] > 1 else images.repeat(3, axis=3)
+        images = colour @ _LUMA if config.channels == 1 else colour
+    count, height, width, channels = images.shape
+    config = config.model_copy(update={"channels": channels})
+    frame = Frame.around([Look(height, width, channels == 1, -1)], config)
+    if images.shape[1:] != frame.stored_shape:
+        given, images = images, frame.empty(count, images.dtype)
+        for index, image in enumerate(given):
+            images[index] = frame.fit(image)
+    return image_set(images, frame, labels, (black, white))
+
+
+def image_set(
+    images: Examples, frame: Frame, labels: Labels | None, levels: tuple[float, float] | None = None
+) -> Dataset:
+    black, white = levels or (0, frame.peak if frame.peak > 0 else 255)
+    classes = labels.classes if labels else {}
+    encoding = Pixels(shape=frame.shape, black=black, white=white, classes=classes)
+    return Dataset(images, encoding, labels.indices if labels else None, augment=frame.vary)

@@ -1,0 +1,68 @@
+"""Reads TFRecord files so that any record can be fetched by its place, and not only in order."""
+
+import struct
+from collections.abc import Iterator
+
+import google_crc32c
+import tensorflow as tf
+from google.protobuf.message import DecodeError
+
+from gradrail._spec.data import Data
+
+from ...errors import InputError
+from ..archives import File
+from ..arrays import EXAMPLE_NAMES, LABEL_NAMES, choose
+
+_HEADER, _FOOTER = struct.Struct("<QI"), struct.Struct("<I")
+MAX_RECORD_BYTES = 256 * 2**20
+
+
+def begins_a_record(head: bytes) -> bool:
+    return len(head) >= _HEADER.size and _HEADER.unpack_from(head)[1] == _checksum(head[:8])
+
+
+def records(file: File) -> Iterator[tuple[int, bytes]]:
+    """Each record's offset, and its bytes with their header and footer."""
+    offset = 0
+    while header := file.stream.read(_HEADER.size):
+        if not begins_a_record(header):
+            raise InputError(f"{file.name} is damaged or cut short at byte {offset:,}.")
+        if (length := _HEADER.unpack(header)[0]) > MAX_RECORD_BYTES:
+            limit = f"{MAX_RECORD_BYTES // 2**20} MiB"
+            raise InputError(f"{file.name} has a record above the limit of {limit}.")
+        record = header + file.stream.read(length + _FOOTER.size)
+        yield offset, record
+        offset += len(record)
+
+
+def parse(name: str, record: bytes, config: Data) -> tuple[bytes, int | str]:
+    """The encoded image in a `tf.train.Example` and its class, which is 0 unless it is wanted."""
+    payload, footer = record[_HEADER.size : -_FOOTER.size], record[-_FOOTER.size :]
+    if footer != _FOOTER.pack(_checksum(payload)):
+        raise InputError(f"{name} is damaged or cut short: it does not match its checksum.")
+    try:
+        features = tf.train.Example.FromString(payload).features.feature
+    except DecodeError:
+        raise InputError(f"{name} is not a `tf.train.Example`.") from None
+    values = {
+        key: feature.bytes_list.value or feature.int64_list.value
+        for key, feature in sorted(features.items())
+    }
+    single = {key: value[0] for key, value in values.items() if len(value) == 1}
+    texts = [key for key, value in single.items() if isinstance(value, bytes)]
+    key = choose("feature", config.feature, values, texts, EXAMPLE_NAMES, name)
+    if key not in texts:
+        raise InputError(f"`{key}` in {name} is not one encoded image, such as a PNG or JPEG.")
+    if not config.conditional:
+        return single[key], 0
+    others = [other for other in single if other != key]
+    label = single.get(chosen := choose("label", config.label, values, others, LABEL_NAMES, name))
+    if label is None:
+        raise InputError(f"`{chosen}` in {name} is not one whole number or one name.")
+    return single[key], label.decode(errors="replace") if isinstance(label, bytes) else label
+
+
+def _checksum(content: bytes) -> int:
+    """CRC-32C, rotated and offset as the format has it."""
+    crc: int = google_crc32c.value(content)
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF

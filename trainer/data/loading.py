@@ -1,0 +1,107 @@
+"""Turns a spec's `data` into a data set, by the reader that its format calls for."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from gradrail._formats import PICTURE_ENDINGS, TABLE_ENDINGS, format_of, kind_of_file
+from gradrail._protocol import Site
+from gradrail._spec.data import KINDS, Data
+
+from ..errors import InputError
+from . import arrays
+from .archives import MAX_BYTES, Archive, File
+from .builtin import BUILTIN
+from .dataset import MIN_EXAMPLES, Dataset, Labels
+from .encoding import Points
+from .images import in_memory, streamed
+from .locations import Listing, locate
+
+
+def load(config: Data, site: Site, upload: Path | None = None, name: str = "") -> Dataset:
+    """`upload` is the file of `config.dataset`, and `name` what the user knows it as."""
+    if config.builtin:
+        data = _from_arrays(BUILTIN[config.builtin](), config)
+    elif config.uri:
+        data = _from_listing(locate(config.uri, site.uri_prefixes), config, site.cache)
+    else:
+        assert upload
+        data = _from_listing(Listing.of_file(upload, name), config, None)
+    data = replace(data, holdout=config.holdout, version=data.version if config.uri else "")
+    if len(data.examples) < MIN_EXAMPLES:
+        raise InputError(
+            f"{config.uri or name} has only {len(data.examples)} examples. Training needs at "
+            f"least {MIN_EXAMPLES}, and does well from some thousands."
+        )
+    classes = ", ".join(data.encoding.classes)[:1000]
+    print(
+        f"Training on {len(data.training):,} examples of shape {data.shape}, with "
+        f"{len(data.held_out):,} more held out.{f' Classes: {classes}.' if classes else ''}"
+    )
+    return data
+
+
+def _from_listing(listing: Listing, config: Data, cache: Path | None) -> Dataset:
+    if len(listing.names) == 1:
+        with listing.open(0) as file:
+            if not file.size:
+                raise InputError(f"{file.name} is empty.")
+            if format_of(file.stream, file.name) != "tfrecord":
+                return replace(_from_file(file, config), version=listing.version)
+    elif config.kind != "images":
+        raise InputError(f"{listing.name} has {len(listing.names):,} files. Name one of them.")
+    return streamed.from_listing(listing, config, cache)
+
+
+def _from_file(file: File, config: Data) -> Dataset:
+    if file.size > MAX_BYTES:
+        raise InputError(
+            f"{file.name} is above the limit of {MAX_BYTES // 2**30} GiB for a file that is read "
+            "whole. Picture files and TFRecords are streamed, and have no limit."
+        )
+    found, kind = format_of(file.stream, file.name), kind_of_file(file.stream, file.name)
+    if config.kind not in (None, kind):
+        raise InputError(f"{file.name} holds {KINDS[kind]}. Set `data.kind` to `{kind}`.")
+    if found == "picture":
+        raise InputError(f"{file.name} is a single picture. Give the folder that holds them all.")
+    if kind == "table":
+        from .tables.loading import read_table  # pandas takes half a second to import
+
+        return read_table(_only_table(Archive(file)) if found == "zip" else file, config)
+    if found not in ("zip", "npz"):
+        return _from_arrays(arrays.Arrays(file.name, arrays.read_array(file), None), config)
+    archive = Archive(file)
+    has_pictures = any(name.lower().endswith(PICTURE_ENDINGS) for name in archive.names)
+    if arrays.has_arrays(archive) and not has_pictures:
+        return _from_arrays(arrays.read_arrays(archive, config), config)
+    return in_memory.from_archive(archive, config)
+
+
+def _only_table(archive: Archive) -> File:
+    first, *others = [name for name in archive.names if name.lower().endswith(TABLE_ENDINGS)]
+    if others:
+        raise InputError(
+            f"{archive.name} holds several tables, such as {first} and {others[0]}. Give one."
+        )
+    return archive.open(first)
+
+
+def _from_arrays(found: arrays.Arrays, config: Data) -> Dataset:
+    examples = arrays.checked_examples(found)
+    labels = Labels.of(arrays.checked_labels(found), found.source) if config.conditional else None
+    kind = "images" if examples.ndim == 4 else "points"
+    if config.kind not in (None, kind):
+        raise InputError(f"{found.source} holds {kind}. Put them in one `.npy` or `.npz` file.")
+    if kind == "images":
+        return in_memory.from_array(examples, labels, found.source, config)
+    scale, offset = examples.std(axis=0, dtype=np.float64), examples.mean(axis=0, dtype=np.float64)
+    if config.builtin:  # the published recipes take these as they are
+        scale, offset = np.ones(2), np.zeros(2)
+    encoding = Points(
+        shape=[examples.shape[1]],
+        scale=scale.tolist(),
+        offset=offset.tolist(),
+        classes=labels.classes if labels else {},
+    )
+    return Dataset(examples, encoding, labels.indices if labels else None)

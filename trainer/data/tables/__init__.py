@@ -1,0 +1,1 @@
+"""Tables: from a file to cells, from cells to typed columns, and from those to vectors and back."""

@@ -1,0 +1,200 @@
+"""How a table's rows become vectors, and vectors rows.
+
+A data set holds each cell as a code: the place of its value among the column's `values`.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+from scipy.special import ndtr, ndtri
+
+from ..encoding import Array, Encoding, Random
+
+Type = Literal["numeric", "integer", "date", "datetime", "categorical", "id"]
+# A column of numbers with no more values than this is learnt as categories are.
+MAX_CHOICES = 20
+QUANTILES = 1000
+# A value that fills this share of a column, as 0 often does, is a choice of its own.
+COMMON_SHARE = 0.2
+# How much a number weighs beside a category. Sharp thresholds are learnt better above 1.
+SCORE_SCALE = 1.5
+_DAY_SECONDS = 86_400
+_EDGE = 1e-4  # keeps normal scores finite
+
+
+class Column(BaseModel):
+    """Dates are seconds since 1970."""
+
+    name: str
+    type: Type
+    ranked: bool = False
+    """If so, the networks see a normal score for the value's rank; if not, a one-hot choice."""
+    values: list[str] | list[float] = []
+    counts: list[int] = []
+    """How much of the data each value stands for."""
+    has_missing: bool = False
+    """The code after the last value's means missing."""
+    apart: list[int] = []
+    """If ranked, the codes that have no rank. The first choice is the rank, and these the rest."""
+    decimals: int | None = None
+
+    @classmethod
+    def fit(cls, name: str, kind: Type, cells: Array, *, as_choice: bool = False) -> "Column":
+        if kind == "categorical":
+            names = sorted(set(cells), key=lambda text: (text.casefold(), text))
+            return cls(name=name, type=kind, values=names)
+        known = cells[~np.isnan(cells)]
+        values, counts = np.unique(known, return_counts=True)
+        exact = (
+            n
+            for n in range(13)
+            if (np.abs(values) < 1e15).all() and (values.round(n) == values).all()
+        )
+        decimals = next(exact, None)
+        if len(values) > QUANTILES and not as_choice:
+            quantiles = np.quantile(known, np.linspace(0, 1, QUANTILES), method="nearest")
+            values, counts = np.unique(quantiles, return_counts=True)
+        ranked, has_missing = len(values) > MAX_CHOICES and not as_choice, len(known) < len(cells)
+        is_apart = np.append(counts >= COMMON_SHARE * counts.sum(), has_missing)
+        return cls(
+            name=name,
+            type=kind,
+            ranked=ranked,
+            values=values.tolist(),
+            counts=counts.tolist(),
+            has_missing=has_missing,
+            apart=np.flatnonzero(is_apart & ranked).tolist(),
+            decimals=decimals,
+        )
+
+    @property
+    def codes(self) -> int:
+        return len(self.values) + self.has_missing
+
+    @property
+    def choices(self) -> int:
+        """The width of its one-hot part, which follows the score if it has one."""
+        return len(self.apart) + bool(self.apart) if self.ranked else self.codes
+
+    def code(self, cells: Array) -> Array:
+        if self.type == "categorical":
+            places = {value: place for place, value in enumerate(self.values)}
+            return np.array([places[cell] for cell in cells])
+        return np.where(
+            np.isnan(cells), len(self.values), np.searchsorted(self._bounds[1:-1], cells)
+        )
+
+    def cells(self, codes: Array) -> Array:
+        is_text = self.type == "categorical"
+        found: Array = np.array([*self.values, np.nan], object if is_text else np.float64)[codes]
+        return found
+
+    def scores(self, codes: Array, random: Random) -> Array:
+        """Equal values are spread over the ranks that they share. Those set apart score 0."""
+        starts, widths = self._shares[codes], np.diff(self._shares, append=1)[codes]
+        ranks = (starts + widths * random.random(len(codes))).clip(_EDGE, 1 - _EDGE)
+        return np.where(self.choice(codes), 0, SCORE_SCALE * ndtri(ranks))
+
+    def quantiles(self, codes: Array) -> Array:
+        """Each value's place among all of the column's, from 0 to 1."""
+        middles = (np.cumsum(self.counts) - np.divide(self.counts, 2)) / sum(self.counts)
+        found: Array = np.append(middles, 0.5)[codes]
+        return found
+
+    def choice(self, codes: Array) -> Array:
+        if not self.ranked:
+            return codes
+        found: Array = (codes[:, np.newaxis] == self.apart) @ np.arange(1, len(self.apart) + 1)
+        return found
+
+    def decode(self, outputs: Array, random: Random) -> Array:
+        logits, picked = outputs[:, self.ranked :], np.zeros(len(outputs), int)
+        if self.choices:
+            picked = (logits + random.gumbel(size=logits.shape)).argmax(axis=1)
+        if not self.ranked:
+            return self.cells(picked)
+        ranks = ndtr(np.nan_to_num(outputs[:, 0].astype(np.float64) / SCORE_SCALE)).clip(
+            _EDGE / 2, 1 - _EDGE / 2
+        )
+        codes = np.searchsorted(self._shares[1:-1], ranks)
+        codes = np.where(picked, np.array([0, *self.apart])[picked], codes)
+        # A value that the data repeats comes back as it is. Around the others, new ones are made.
+        between = np.interp(ranks, self._shares, self._bounds)
+        cells = np.where(np.array([*self.counts, 0])[codes] != 1, self.cells(codes), between)
+        if self.type == "date":
+            cells = np.rint(cells / _DAY_SECONDS) * _DAY_SECONDS
+        return np.asarray(cells if self.decimals is None else cells.round(self.decimals))
+
+    @cached_property
+    def _shares(self) -> Array:
+        """The rank at which each value begins, and then 1."""
+        counts = [0 if code in self.apart else count for code, count in enumerate(self.counts)]
+        return np.asarray(np.cumsum([0, *counts]) / sum(counts))
+
+    @cached_property
+    def _bounds(self) -> Array:
+        """Halfway between neighbouring values, with the least and the greatest at the ends."""
+        values = np.array(
+            [self.values[0], *self.values, self.values[-1]] if self.values else [0, 0], np.float64
+        )
+        bounds: Array = values[:-1] / 2 + values[1:] / 2
+        return bounds
+
+
+class Columns(Encoding):
+    kind: Literal["table"] = "table"
+    columns: list[Column]
+    label: str | None = None
+    """For a conditional job, the column of classes, which the networks are given."""
+
+    @cached_property
+    def learnt(self) -> list[Column]:
+        return [c for c in self.columns if c.type != "id" and c.name != self.label]
+
+    def parts(self) -> Iterator[tuple[Column, slice]]:
+        """Each learnt column, and where it is in a vector."""
+        start = 0
+        for column in self.learnt:
+            yield column, slice(start, start := start + column.ranked + column.choices)
+
+    def encode(self, examples: Array, random: Random) -> NDArray[np.float32]:
+        vectors = self._choices(examples, np.float32)
+        for (column, part), codes in zip(self.parts(), examples.T, strict=True):
+            if column.ranked:
+                vectors[:, part.start] = column.scores(codes, random)
+        return vectors
+
+    def features(self, examples: Array) -> Array:
+        """Another category counts for as much as the whole range of a number."""
+        rows: Array = self._choices(examples, np.float64) * 0.5**0.5
+        for (column, part), codes in zip(self.parts(), examples.T, strict=True):
+            if column.ranked:
+                rows[:, part.start] = column.quantiles(codes)
+        return rows
+
+    def decode(self, outputs: Array, labels: Array | None, random: Random) -> dict[str, Array]:
+        """The cells of every column but the ids."""
+        cells = {c.name: c.decode(outputs[:, part], random) for c, part in self.parts()}
+        for column in self.columns:
+            if column.name == self.label and labels is not None:
+                cells[column.name] = column.cells(labels)
+        return cells
+
+    def as_examples(self, samples: dict[str, Array]) -> Array:
+        return np.stack([c.code(samples[c.name]) for c in self.learnt], axis=1).astype(np.int16)
+
+    def meaning(self) -> dict[str, list[Any]]:
+        own = [[c.name, "numbers" if c.ranked else c.values, c.choices] for c in self.learnt]
+        return {"columns": own, **super().meaning()}
+
+    def _choices(self, examples: Array, kind: type) -> Array:
+        vectors: Array = np.zeros((len(examples), self.shape[0]), kind)
+        rows = np.arange(len(examples))
+        for (column, part), codes in zip(self.parts(), examples.T, strict=True):
+            if column.choices:
+                vectors[rows, part.start + column.ranked + column.choice(codes)] = 1
+        return vectors

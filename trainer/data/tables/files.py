@@ -1,0 +1,153 @@
+"""Reads CSV, xlsx and Parquet files into cells of text."""
+
+import csv
+import io
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from datetime import date, time
+from itertools import islice
+from typing import Any
+
+import openpyxl
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from gradrail._formats import format_of
+from gradrail._spec.base import suggest
+from gradrail._spec.data import Data
+
+from ...errors import InputError
+from ..archives import Archive, File, check_expansion, damage_named, gunzip
+from .layout import Cells, Row, check_size, find_table
+
+# In the order in which ties are settled: a comma is the likeliest to stand inside a cell.
+_SEPARATORS = "\t;|,"
+_ROWS_LOOKED_AT = 200
+
+
+def read_cells(file: File, config: Data) -> list[Cells]:
+    match format_of(file.stream, file.name):
+        case "parquet":
+            return _read_parquet(file)
+        case "xlsx":
+            return _read_workbook(file, config)
+        case "gzip":
+            return _read_text(gunzip(file), config)
+    return _read_text(file, config)
+
+
+def _read_text(file: File, config: Data) -> list[Cells]:
+    file.stream.seek(0)
+    content = file.stream.read()
+    try:
+        text = content.decode(config.encoding).removeprefix("\ufeff")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"{file.name} is not {config.encoding} text (line {line:,}), nor a format that "
+            "Gradrail reads. Save it as UTF-8 CSV or as xlsx, or set `data.encoding`."
+        ) from None
+    separator, skipped = config.separator, 0
+    if told := re.match(r'"?sep=(.)"?\r?\n', text, re.I):  # as Excel understands it
+        separator, text, skipped = separator or told[1], text[told.end() :], 1
+    separator = separator or max(_SEPARATORS, key=lambda mark: _evenness(text, mark))
+    rows = _text_rows(file.name, text, separator, skipped)
+    columns = find_table(file.name, rows, config, may_be_short=False)
+    # Where commas part the cells, a decimal comma is most unlikely; where `;` does, it is usual.
+    return [cells._replace(usual_mark=None if separator == ";" else ".") for cells in columns]
+
+
+def _reader(text: str, separator: str, *, strict: bool) -> Any:
+    lines = io.StringIO(text, newline="")
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _evenness(text: str, separator: str) -> int:
+    """How many of the first rows this separator cuts into the same number of cells."""
+    rows = islice(filter(None, _reader(text[:100_000], separator, strict=False)), _ROWS_LOOKED_AT)
+    return max(Counter(len(row) for row in rows if len(row) > 1).values(), default=0)
+
+
+def _text_rows(name: str, text: str, separator: str, skipped: int) -> Iterator[Row]:
+    reader, number = _reader(text, separator, strict=True), skipped
+    try:
+        for number, cells in enumerate(reader, start=skipped + 1):
+            yield Row(number, cells)
+    except csv.Error as error:
+        raise InputError(
+            f"{name}, row {number + 1:,}: the cells cannot be told apart ({error}). Look for a "
+            "quotation mark that is not closed, or is not doubled inside a quoted cell."
+        ) from None
+
+
+def _read_workbook(file: File, config: Data) -> list[Cells]:
+    Archive(file)  # for its limits
+    # openpyxl has no exception of its own for a damaged file, and warns of styles that it skips.
+    damage = (KeyError, ValueError, TypeError, SyntaxError, OSError)
+    with damage_named(file.name, *damage), warnings.catch_warnings(action="ignore"):
+        book = openpyxl.load_workbook(file.stream, read_only=True, data_only=True)
+        sheets = {sheet.title: sheet for sheet in book.worksheets}
+        # A sheet of notes, with no two cells side by side, is no rival to a table.
+        filled = _with_rows_of(2, sheets) or _with_rows_of(1, sheets)
+        if config.sheet and config.sheet not in sheets:
+            remedy = suggest(config.sheet, sheets)
+            raise InputError(f"data.sheet: {file.name} has no `{config.sheet}`. {remedy}")
+        if not config.sheet and len(filled) != 1:
+            several = f"has data in {', '.join(filled)}. Name one in `data.sheet`"
+            raise InputError(f"{file.name} {several if filled else 'is empty'}.")
+        sheet = sheets[config.sheet or filled[0]]
+        return find_table(file.name, _rows(sheet), config, may_be_short=True)
+
+
+def _with_rows_of(cells: int, sheets: dict[str, Any]) -> list[str]:
+    return [name for name, sheet in sheets.items() if any(r.filled >= cells for r in _rows(sheet))]
+
+
+def _rows(sheet: Any) -> Iterable[Row]:
+    sheet.reset_dimensions()  # the size that a file declares is often wrong
+    for number, values in enumerate(sheet.iter_rows(values_only=True), start=1):
+        has_values = values.count(None) < len(values)
+        yield Row(number, [_as_text(value) for value in values] if has_values else [])
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, float):
+        return f"{value:.15e}"  # with an exponent, its point cannot be taken to group thousands
+    return "" if value is None else str(value)
+
+
+def _read_parquet(file: File) -> list[Cells]:
+    with damage_named(file.name, pa.ArrowException, OSError):
+        parquet = pq.ParquetFile(file.stream, arrow_extensions_enabled=False)
+        groups = [parquet.metadata.row_group(n) for n in range(parquet.num_row_groups)]
+        check_size(file.name, sum(group.num_rows for group in groups), len(parquet.schema))
+        check_expansion(file, sum(group.total_byte_size for group in groups))
+        # As dictionaries, so that one long text, repeated, is held once.
+        names = parquet.schema_arrow.names
+        table = pq.ParquetFile(file.stream, read_dictionary=names).read()
+    numbers = range(1, table.num_rows + 1)
+    return [
+        _typed_cells(file.name, name, values, numbers)
+        for name, values in zip(table.column_names, table.columns, strict=True)
+        if not name.startswith("__index_level_")  # pandas's own
+    ]
+
+
+def _typed_cells(source: str, name: str, values: Any, numbers: range) -> Cells:
+    kind = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
+    try:
+        coded = pc.dictionary_encode(values).unify_dictionaries().combine_chunks()
+        texts = [*(t or "" for t in coded.dictionary.cast(pa.string()).to_pylist()), ""]
+    except pa.ArrowException:
+        raise InputError(
+            f"{source}, column `{name}`: values of type {kind} cannot be learnt. Remove it."
+        ) from None
+    is_text = pa.types.is_string(kind) or pa.types.is_large_string(kind)
+    declared = "text" if is_text else "numeric" if pa.types.is_floating(kind) else None
+    cells = [texts[index] for index in coded.indices.cast(pa.int64()).fill_null(-1).to_pylist()]
+    return Cells(source, name, cells, numbers, usual_mark=".", declared=declared)

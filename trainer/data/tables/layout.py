@@ -1,0 +1,150 @@
+"""Finds the table among a sheet's rows: below any title, without empty rows and totals."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from gradrail._spec.data import MAX_COLUMNS, Data
+
+from ...errors import InputError
+
+MAX_CELLS = 30_000_000
+_TOTAL = re.compile(r"(grand )?(totals?|sum)\s*:?", re.I)
+_NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?(e[-+]?\d+)?", re.I)
+_FENCE = re.compile(r"```\w*")
+
+
+class Row(NamedTuple):
+    number: int
+    """As a spreadsheet shows it."""
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return len(self.cells) - self.cells.count("")
+
+
+class Cells(NamedTuple):
+    """One column, as text."""
+
+    source: str
+    name: str
+    texts: Sequence[str]
+    rows: Sequence[int]
+    usual_mark: str | None = "."
+    """The decimal mark to take if no number in the table shows which it is."""
+    declared: str | None = None
+    """`text` or `numeric`, if the file has types."""
+
+    def problem(self, text: str, complaint: str) -> InputError:
+        row = self.rows[self.texts.index(text)]
+        return InputError(
+            f"{self.source}, row {row:,}, column `{self.name}`: {text!r:.60} {complaint}"
+        )
+
+
+def check_size(source: str, rows: int, columns: int) -> None:
+    if columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
+        raise InputError(
+            f"{source} has more than the limit of {MAX_COLUMNS:,} columns or {MAX_CELLS:,} cells. "
+            "Train on part of it."
+        )
+
+
+def find_table(
+    source: str, given: Iterable[Row], config: Data, *, may_be_short: bool
+) -> list[Cells]:
+    """`may_be_short` is for formats that leave out a row's last cells if they are empty."""
+    rows = _filled_rows(source, given)
+    if not rows:
+        raise InputError(f"{source} is empty.")
+    header, body = _split(source, rows, config.header_row)
+    if not body:
+        raise InputError(f"{source} has a header and no rows of data.")
+    if _ends_in_totals(body):
+        print(f"Left out row {body.pop().number:,}, which holds totals.")
+    width = max(place for place, name in enumerate(header.cells, start=1) if name)
+    for row in body:
+        if any(row.cells[width:]) or (len(row.cells) < width and not may_be_short):
+            raise InputError(
+                f"{source}, row {row.number:,} has {len(row.cells)} cells, but the header names "
+                f"{width} columns. Mend that row, or put cells that hold the separator in quotes."
+            )
+        row.cells.extend([""] * (width - len(row.cells)))
+    numbers = [row.number for row in body]
+    columns = [
+        Cells(source, name, [row.cells[place] for row in body], numbers)
+        for place, name in enumerate(header.cells[:width])
+    ]
+    for place, column in enumerate(columns[1:], start=2):
+        if not column.name and any(column.texts):
+            raise InputError(f"{source}, row {header.number:,}: column {place} has no name.")
+    if not columns[0].name and any(columns[0].texts):
+        print("Left out the first column, which has no name and is taken for a row index.")
+    return [column for column in columns if column.name]
+
+
+def _filled_rows(source: str, given: Iterable[Row]) -> list[Row]:
+    rows: list[Row] = []
+    tidied: dict[str, str] = {}  # which also makes equal cells share their memory
+    for number, cells in given:
+        for text in set(cells).difference(tidied):
+            tidied[text] = unicodedata.normalize("NFC", text.replace("\0", "")).strip()
+        row = Row(number, [tidied[text] for text in cells])
+        while len(row.cells) > MAX_COLUMNS and not row.cells[-1]:
+            row.cells.pop()
+        if row.filled and not (row.filled == 1 and _FENCE.fullmatch(row.cells[0])):
+            rows.append(row)
+            check_size(source, len(rows), len(row.cells))
+    return rows
+
+
+def _split(source: str, rows: list[Row], header_row: int | None) -> tuple[Row, list[Row]]:
+    if header_row == 0:
+        width = max(p for row in rows[:100] for p, text in enumerate(row.cells, start=1) if text)
+        return Row(0, [f"column_{place + 1}" for place in range(width)]), rows
+    if header_row is not None:
+        place = next((p for p, row in enumerate(rows) if row.number == header_row), None)
+        if place is None:
+            raise InputError(f"data.header_row: row {header_row:,} of {source} is empty.")
+        return rows[place], rows[place + 1 :]
+
+    # A title or a note fills a cell or two, where the header fills as many as the fullest rows.
+    counts = Counter(row.filled for row in rows[:1000])
+    width = max(count for count, times in counts.items() if times * 4 >= max(counts.values()))
+
+    def is_title(row: Row) -> bool:
+        has_index = width > 2 and not row.cells[0]
+        return row.filled + has_index < width and row.filled <= max(2, width / 2)
+
+    place = next(place for place, row in enumerate(rows) if not is_title(row))
+    header, body = rows[place], rows[place + 1 :]
+    if place:
+        print(f"Row {header.number:,} is taken for the header, and what is above it for a title.")
+    if _looks_like_data(header, body):
+        raise InputError(
+            f"{source}, row {header.number:,} should be the header, but looks like data. Set "
+            "`data.header_row` to the row of column names, or to 0 if there is none."
+        )
+    return header, body
+
+
+def _looks_like_data(header: Row, body: list[Row]) -> bool:
+    """Numbers can name columns, if they count up as years or pandas's default names do."""
+    numbers = [name for name in header.cells if _NUMBER.fullmatch(name)]
+    if len(numbers) > 1 and all(name.isdigit() for name in numbers):
+        return [int(name) - int(numbers[0]) for name in numbers] != list(range(len(numbers)))
+    repeats = [
+        name and name == text
+        for row in body[:20]
+        for name, text in zip(header.cells, row.cells, strict=False)
+    ]
+    return bool(numbers) or any(repeats)
+
+
+def _ends_in_totals(body: list[Row]) -> bool:
+    place, label = next((place, text) for place, text in enumerate(body[-1].cells) if text)
+    above = (row.cells[place : place + 1] for row in body[:-1])
+    return bool(body[1:] and _TOTAL.fullmatch(label)) and [label] not in above

@@ -1,0 +1,95 @@
+"""Compares sets of rows."""
+
+import math
+
+import numpy as np
+
+from ..data.encoding import Array
+
+NEIGHBOURS = 3
+_ROWS_AT_ONCE = 500
+_CLUSTERS, _ROWS_IN_A_CLUSTER, _CLUSTER_ROUNDS = 32, 25, 10
+# A cluster is covered if it gets this much of its due.
+_FAIR_SHARE = 0.2
+
+
+class Reference:
+    """Real rows, with what need be worked out for them only once."""
+
+    def __init__(self, rows: Array) -> None:
+        self._rows, self._mean, self._radii = rows, rows.mean(axis=0), _radii(rows)
+        centred = (rows - self._mean) / math.sqrt(len(rows) - 1)
+        self.variance = float(np.square(centred).sum())
+        # `root.T @ root` is the covariance, and `root` has as few rows as it can.
+        self._root: Array = centred
+        if len(rows) > rows.shape[1]:
+            self._root = np.asarray(np.linalg.qr(centred, mode="r"))
+        self._centres = _k_means(rows, min(math.ceil(len(rows) / _ROWS_IN_A_CLUSTER), _CLUSTERS))
+        self._due = self._shares(rows)
+
+    def frechet(self, rows: Array) -> float:
+        """The squared Fréchet distance between Gaussians fitted to each."""
+        centred = (rows - rows.mean(axis=0)) / math.sqrt(len(rows) - 1)
+        cross = centred @ self._root.T
+        # The trace of the root of the covariances' product is the sum of its singular values.
+        shared = np.sqrt(np.linalg.eigvalsh(cross.T @ cross).clip(0)).sum()
+        apart = np.square(rows.mean(axis=0) - self._mean).sum()
+        return max(float(apart + self.variance + np.square(centred).sum() - 2 * shared), 0.0)
+
+    def neighbourhoods(self, rows: Array) -> tuple[float, float, float]:
+        """Precision and recall (Kynkäänniemi et al. 2019), and the ratio of the two spacings."""
+        # Spacing shrinks as points are added, so the two sets of balls are equally many.
+        some = rows[: len(self._rows)]
+        radii, spacing = _radii(some), np.sqrt(self._radii).mean()
+        diversity = (
+            float(np.sqrt(radii).mean() / spacing) if spacing > 1e-6 * self.variance**0.5 else 1.0
+        )
+        return (
+            _share_in(rows, self._rows, self._radii),
+            _share_in(self._rows, some, radii),
+            diversity,
+        )
+
+    def coverage(self, rows: Array) -> float:
+        """The share of the real rows whose cluster gets a fair number of `rows`."""
+        return float(self._due[self._shares(rows) >= _FAIR_SHARE * self._due].sum())
+
+    def _shares(self, rows: Array) -> Array:
+        nearest = _distances(rows, self._centres).argmin(axis=1)
+        return np.bincount(nearest, minlength=len(self._centres)) / len(rows)
+
+
+def _radii(rows: Array) -> Array:
+    """Squared, from each row to its third neighbour."""
+    found = [
+        np.partition(_distances(some, rows), NEIGHBOURS)[:, NEIGHBOURS] for some in _chunks(rows)
+    ]
+    return np.concatenate(found).clip(0)
+
+
+def _share_in(points: Array, centres: Array, radii: Array) -> float:
+    # With a margin for rounding, or a point would miss a ball of radius 0 around its own copy.
+    reach = radii + 1e-12 * np.square(centres).sum(axis=1)
+    inside = [(_distances(rows, centres) <= reach).any(axis=1) for rows in _chunks(points)]
+    return float(np.concatenate(inside).mean())
+
+
+def _k_means(rows: Array, count: int) -> Array:
+    """Not scikit-learn's, whose sums depend on the order in which its threads finish."""
+    centres = rows[:count]
+    for _ in range(_CLUSTER_ROUNDS):
+        nearest = _distances(rows, centres).argmin(axis=1)
+        centres = np.stack([rows[nearest == place].mean(axis=0) for place in np.unique(nearest)])
+    return centres
+
+
+def _chunks(rows: Array) -> list[Array]:
+    return np.array_split(rows, math.ceil(len(rows) / _ROWS_AT_ONCE))
+
+
+def _distances(rows: Array, others: Array) -> Array:
+    """Squared, from each of `rows` to each of `others`."""
+    squares: Array = (-2 * rows) @ others.T
+    squares += np.square(rows).sum(axis=1, keepdims=True)
+    squares += np.einsum("ij,ij->i", others, others)
+    return squares

@@ -1,0 +1,41 @@
+"""The `eval/` metrics of a generator's samples."""
+
+import numpy as np
+
+from gradrail._spec.wgan import FRECHET
+
+from ..data.dataset import Dataset
+from ..data.encoding import Array
+from ..data.tables.columns import Columns
+from . import tables
+from .distances import Reference
+
+
+class Scorer:
+    def __init__(self, data: Dataset, count: int) -> None:
+        self._encoding, self._frechet = data.encoding, FRECHET[data.encoding.kind]
+        random = np.random.default_rng(0)
+        chosen = random.permutation(data.training)[:count]
+        self.examples, self.labels = data.take(chosen, random), data.labels_of(chosen)
+        """The training examples that samples are compared with."""
+        self._reference = Reference(self._encoding.features(self.examples))
+
+    def score(self, examples: Array, labels: Array | None) -> dict[str, float]:
+        rows, real = self._encoding.features(examples), self._reference
+        precision, recall, diversity = real.neighbourhoods(rows)
+        scores = {
+            "eval/precision": precision,
+            "eval/recall": recall,
+            self._frechet: real.frechet(rows) / (real.variance or 1),
+            "eval/diversity": diversity,
+            "eval/mode_coverage": real.coverage(rows),
+        }
+        if isinstance(self._encoding, Columns):
+            both = (_with(self.examples, self.labels), _with(examples, labels))
+            scores["eval/detection"] = tables.detection(*both)
+            scores |= tables.column_distances(self._encoding, self.examples, examples)
+        return scores
+
+
+def _with(examples: Array, labels: Array | None) -> Array:
+    return examples if labels is None else np.column_stack([examples, labels])

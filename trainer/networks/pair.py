@@ -1,0 +1,51 @@
+"""The generator and critic that a spec names, built in or custom."""
+
+from typing import Any
+
+import keras
+
+from gradrail._protocol import Site
+from gradrail._spec.networks import Custom
+from gradrail._spec.wgan import GradientPenalty, WganSpec, too_deep
+
+from ..data.encoding import Encoding, Pixels
+from ..errors import InputError
+from . import ARCHITECTURES, custom
+from .layers import Kit
+
+ROLES = ("critic", "generator")
+
+
+class Pair:
+    def __init__(self, spec: WganSpec, data: Encoding, site: Site) -> None:
+        self._spec, self._data, config = spec, data, spec.model
+        self._plugin: Any = None
+        if isinstance(config, Custom):
+            self._plugin = custom.load_plugin(config.name, site.plugins)
+        elif isinstance(data, Pixels) and (problem := too_deep(config, *data.shape[:2])):
+            raise InputError(f"model.depth: {problem}")
+        self.networks = self.build(ROLES, spec.precision)
+        self.coupled = self._check(config) if isinstance(config, Custom) else set()
+        """The networks in which an example's output depends on the rest of its batch."""
+
+    def build(self, roles: tuple[str, ...], precision: str) -> dict[str, keras.Model]:
+        config, seed = self._spec.model, self._spec.seed
+        if isinstance(config, Custom):
+            return {
+                role: custom.build(role, self._plugin, config, self._data, seed, precision)
+                for role in roles
+            }
+        kit, module = Kit(seed, precision, config.init), ARCHITECTURES[config.architecture]
+        return {role: getattr(module, role)(config, self._data, kit) for role in roles}
+
+    def _check(self, config: Custom) -> set[str]:
+        custom.check_options(self._plugin, config)
+        found = {r: custom.coupling(r, self.networks[r], config, self._data) for r in ROLES}
+        if found["critic"] and isinstance(self._spec.lipschitz, GradientPenalty):
+            raise InputError(
+                f"The critic of `{config.name}` {found['critic']}. That makes each score depend "
+                "on the whole batch, while the gradient penalty bounds each example's gradient by "
+                "itself, so the penalty would be wrong. Use `LayerNormalization` in the critic, "
+                "or `lipschitz: weight_clipping`."
+            )
+        return {role for role in ROLES if found[role]}

@@ -1,0 +1,1 @@
+"""What users take home: the model, samples and pictures of them."""

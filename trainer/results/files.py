@@ -1,0 +1,68 @@
+"""Writes samples to a file, by its ending, holding no more than a chunk of them in memory."""
+
+import math
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field, TypeAdapter
+
+from ..data.encoding import Array, Encoding, Pixels, Points
+from ..data.tables.columns import Column, Columns
+from ..data.tables.writing import write_csv, write_parquet
+from ..errors import InputError
+from . import pictures
+from .sampler import Sampler
+
+ENCODING: TypeAdapter[Encoding] = TypeAdapter(
+    Annotated[Pixels | Points | Columns, Field(discriminator="kind")]
+)
+_ENDINGS: dict[type[Encoding], tuple[str, ...]] = {
+    Pixels: (".npy", ".png"),
+    Points: (".npy", ".csv", ".png"),
+    Columns: (".csv", ".parquet", ".png"),
+}
+_MAX_PICTURE_VALUES = 50_000_000
+
+
+def check_file(path: Path, encoding: Encoding, count: int) -> None:
+    endings = _ENDINGS[type(encoding)]
+    if path.suffix.lower() not in endings:
+        raise InputError(
+            f"This job's samples can be saved as {', '.join(endings)}, and not as `{path.suffix}`."
+        )
+    most = _MAX_PICTURE_VALUES // math.prod(encoding.shape)
+    if path.suffix.lower() == ".png" and count > most:
+        raise InputError(f"One picture holds at most {most:,} of them. Use {endings[0]} for more.")
+
+
+def write_samples(
+    path: Path, sampler: Sampler, count: int, seed: int, labels: Array | None = None
+) -> Array | None:
+    """Returns the class of each sample, for a conditional job whose file has no room for it."""
+    encoding, ending, chosen = sampler.encoding, path.suffix.lower(), []
+    chunks = sampler.chunks(count, seed, labels)
+    if ending == ".png":
+        samples = sampler.draw(count, seed, labels).samples
+        pictures.draw(encoding.as_examples(samples), encoding).save(path)
+    elif ending == ".npy":
+        header = {"descr": "<f4", "fortran_order": False, "shape": (count, *encoding.shape)}
+        with path.open("wb") as file:
+            np.lib.format.write_array_header_1_0(file, header)
+            for chunk in chunks:
+                file.write(chunk.samples.astype("<f4").tobytes())
+                chosen += [] if chunk.labels is None else [chunk.labels]
+    elif isinstance(encoding, Columns):
+        write = write_csv if ending == ".csv" else write_parquet
+        write(path, encoding, (chunk.samples for chunk in chunks))
+    else:
+        columns = [Column(name=f"x{n}", type="numeric") for n in range(encoding.shape[0])]
+        columns += [Column(name="label", type="categorical")] if encoding.classes else []
+        names, classes = [c.name for c in columns], np.array(list(encoding.classes), object)
+        cells = (
+            [*chunk.samples.T, *([] if chunk.labels is None else [classes[chunk.labels]])]
+            for chunk in chunks
+        )
+        table = Columns(shape=encoding.shape, columns=columns)
+        write_csv(path, table, (dict(zip(names, found, strict=True)) for found in cells))
+    return np.array(list(encoding.classes))[np.concatenate(chosen)] if chosen else None

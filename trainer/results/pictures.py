@@ -1,0 +1,82 @@
+"""Draws samples: images in a grid, points in the plane, and a table's columns as histograms."""
+
+import math
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from ..data.encoding import Array, Encoding, Pixels
+from ..data.tables.columns import Column, Columns
+
+GRID = 10
+_SIDE_PIXELS = 640
+_REAL, _SYNTHETIC = "#c8c8c8", "#1f5fbf"
+_MAX_PANELS, _MAX_BARS = 36, 24
+
+
+def draw(samples: Array, encoding: Encoding, real: Array | None = None) -> Image.Image:
+    """`samples` and `real` are as a data set holds them. The real ones are drawn in grey."""
+    if isinstance(encoding, Pixels):
+        return _grid(samples, encoding)
+    real = samples[:0] if real is None else real
+    if isinstance(encoding, Columns):
+        return _histograms(samples, real, encoding)
+    return _scatter(samples, real)
+
+
+def _grid(images: Array, pixels: Pixels) -> Image.Image:
+    across = math.ceil(math.sqrt(len(images)))
+    levels = np.nan_to_num((images - pixels.black) / (pixels.white - pixels.black)).clip(0, 1)
+    margins = ((0, -len(images) % across), (1, 1), (1, 1), (0, 0))
+    cells = np.pad(np.rint(levels[..., :3] * 255).astype(np.uint8), margins)
+    sheet = np.vstack([np.hstack(list(row)) for row in np.split(cells, len(cells) // across)])
+    picture = Image.fromarray(sheet if sheet.shape[2] == 3 else sheet[..., 0])
+    zoom = max(round(_SIDE_PIXELS / max(picture.size)), 1)
+    return picture.resize((picture.width * zoom, picture.height * zoom), Image.Resampling.NEAREST)
+
+
+def _scatter(samples: Array, real: Array) -> Image.Image:
+    """Of the first two features, or of the only one against itself."""
+    samples, real = (points[:, [0, min(1, points.shape[1] - 1)]] for points in (samples, real))
+    frame = real if len(real) else np.nan_to_num(samples)
+    low, high = frame.min(axis=0), frame.max(axis=0)
+    middle, reach = (high + low) / 2, np.where(high > low, 0.625 * (high - low), 1)
+    picture = Image.new("RGB", (_SIDE_PIXELS, _SIDE_PIXELS), "white")
+    pen = ImageDraw.Draw(picture)
+    for points, colour, radius in ((real, _REAL, 3), (samples, _SYNTHETIC, 1)):
+        places = (points - middle) / reach
+        for x, y in (places[(np.abs(places) <= 1).all(axis=1)] * [1, -1] + 1) * _SIDE_PIXELS / 2:
+            pen.circle((x, y), radius, fill=colour)
+    return picture
+
+
+def _histograms(samples: Array, real: Array, table: Columns) -> Image.Image:
+    columns, width, height = table.learnt[:_MAX_PANELS], 260, 160
+    across = math.ceil(math.sqrt(len(columns) * height / width))
+    picture = Image.new("RGB", (across * width, math.ceil(len(columns) / across) * height), "white")
+    pen, font = ImageDraw.Draw(picture), ImageFont.load_default(14)
+    for place, column in enumerate(columns):
+        left, top = place % across * width + 10, place // across * height
+        pen.text((left, top + 6), " ".join(column.name.split())[:32], fill="black", font=font)
+        bars = _bars(column)
+        shares = [
+            np.bincount(bars[rows[:, place]], minlength=bars.max() + 1) / max(len(rows), 1)
+            for rows in (real, samples)
+        ]
+        step, floor = (width - 20) / len(shares[0]), top + height - 8
+        for heights, colour, inset in zip(shares, (_REAL, _SYNTHETIC), (0.05, 0.3), strict=True):
+            for bar in np.flatnonzero(heights):
+                roof = floor - heights[bar] / np.max(shares) * (height - 36)
+                box = (left + (bar + inset) * step, roof, left + (bar + 1 - inset) * step, floor)
+                pen.rectangle(box, fill=colour)
+    return picture
+
+
+def _bars(column: Column) -> Array:
+    """The bar that each code falls in. Missing values, and categories past the limit, come last."""
+    if not column.ranked:
+        return np.minimum(np.arange(column.codes), _MAX_BARS)
+    edges = np.histogram_bin_edges(column.values, _MAX_BARS)[1:-1]
+    return np.append(
+        np.searchsorted(edges, column.values), [_MAX_BARS] * column.has_missing
+    ).astype(int)

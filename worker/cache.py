@@ -1,0 +1,53 @@
+"""The datasets that this machine has fetched, kept for later jobs and attempts."""
+
+import os
+import secrets
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from gradrail._files import describe_file, make_folder
+from gradrail.errors import GradrailError
+
+MAX_BYTES = 32 * 2**30
+# Workers may share the folder, and one of them may be about to open what another would remove.
+_IN_USE_SECONDS = 3600
+
+
+def default_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "gradrail")
+
+
+class Cache:
+    def __init__(self, folder: Path, max_bytes: int = MAX_BYTES) -> None:
+        make_folder(folder)
+        self.folder, self._max_bytes = folder.resolve(), max_bytes
+
+    def fetch(self, sha256: str, download: Callable[[Path], None]) -> Path:
+        """The file with this checksum, downloaded unless a sound copy is here."""
+        path = self.folder / f"dataset-{sha256}"
+        with suppress(FileNotFoundError):
+            os.utime(path)
+            if describe_file(path).sha256 == sha256:
+                return path
+        partial = path.with_suffix(f".{secrets.token_hex(4)}")
+        try:
+            download(partial)
+            if describe_file(partial).sha256 != sha256:
+                raise GradrailError("The dataset was damaged on its way to the worker.")
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):  # another worker is trimming it too
+            self._trim()
+        return path
+
+    def _trim(self) -> None:
+        """Removes what was used longest ago."""
+        paths = [*self.folder.glob("dataset-*"), *self.folder.glob("index-*")]
+        files, total = {path: path.stat() for path in paths}, 0
+        for path in sorted(files, key=lambda path: -files[path].st_mtime):
+            total += files[path].st_size
+            if total > self._max_bytes and time.time() - files[path].st_mtime > _IN_USE_SECONDS:
+                path.unlink()
