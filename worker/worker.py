@@ -33,10 +33,10 @@ class Worker:
         self, accelerator: str, replicas: int | None, provision: Provision, name: str | None = None
     ) -> None:
         networks, prefixes = provision.networks(), provision.prefixes()
+        kind, count = devices.detect(accelerator, replicas)
         self._cache = Cache(provision.cache or default_folder())
         plugins = [file.resolve() for file in provision.plugins]
         self._site = Site(plugins=plugins, uri_prefixes=prefixes, cache=self._cache.folder)
-        kind, count = devices.detect(accelerator, replicas)
         try:
             self._info = WorkerInfo(
                 id=secrets.token_hex(6),

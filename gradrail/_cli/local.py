@@ -114,7 +114,8 @@ def _working(worker: Any, url: str, job_id: str) -> Iterator[None]:
 
 
 def _follow_or_cancel(client: Client, job: Job, as_json: bool) -> Job:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM):  # in a script's background, SIGINT is ignored
+        signal.signal(number, signal.default_int_handler)
     try:
         return follow(client, job, as_json)
     except KeyboardInterrupt:

@@ -89,7 +89,7 @@ def test_a_job_is_steered_from_the_terminal_under_up(cluster, tmp_path):
     assert MARKUP in gradrail("list")
     assert MARKUP in gradrail("show", job)
     assert "XLA" in gradrail("logs", job)
-    assert gradrail("download", job, "--out", "saved").split()[0] == "saved/model.keras"
+    assert "saved/model.keras" in gradrail("download", job, "--out", "saved").split()
     watched = cluster.command("watch", job)
     assert watched.returncode == 1
     assert "clipping.threshold=0.125" in watched.stdout

@@ -55,8 +55,10 @@ def test_polling_and_a_dropped_stream_both_give_every_step_once(tmp_path, databa
         assert ("nan", 700) in [(alert.kind, alert.step) for alert in client.alerts(job)]
         assert (client.show(job).state, client.show(job).result.step) == ("succeeded", 1500)
         files = client.download(job, tmp_path / "out")
-        assert [path.name for path in files] == ["model.keras", "samples.npy", "samples.png"]
-        assert np.load(files[1]).shape == (2000, 8, 8, 1)
+        assert {path.name for path in files} == {
+            "data.json", "model.keras", "progress.png", "samples.npy", "samples.png"
+        }  # fmt: skip
+        assert np.load(tmp_path / "out/samples.npy").shape == (2000, 8, 8, 1)
         assert "Attempt 1: 2 x cpu, from step 0." in [line.text for line in client.logs(job)]
 
 
@@ -111,6 +113,7 @@ def test_real_divergence_ends_with_the_last_healthy_checkpoint(cluster, tmp_path
     assert "optimizer.learning_rate=1e+25" in diverged.message
     assert (done.state, done.rollbacks) == (ending, 2)
     assert done.result.step == (tuned_at - 1) // 300 * 300
-    samples = np.load(client.download(job, tmp_path / "out")[1])
+    client.download(job, tmp_path / "out")
+    samples = np.load(tmp_path / "out/samples.npy")
     # As in the real digits: the left edge is nearly black, and the middle is not.
     assert samples[:, :, 0].mean() < 2 < 6 < samples[:, :, 3:5].mean() < 13

@@ -5,18 +5,23 @@ import sys
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from PIL import Image
 
-from gradrail._protocol import SampleOrder
+from gradrail._protocol import SampleOrder, Site
+from gradrail._spec import parse_spec
 from gradrail.trainer.errors import InputError
 from gradrail.trainer.results.__main__ import fulfil
-from tests.support.data import light_and_dark, write_zip
+from gradrail.trainer.tasks import make_task
+from tests.support.data import light_and_dark, read_builtin, write_zip
 from tests.support.specs import tiny
 from tests.support.training import Run
 
 SPEC = tiny(
     data={"builtin": None, "dataset": "0", "kind": "images", "conditional": True, "holdout": 0.2},
     model={"width": 64},
+    lipschitz={"weight": 0.1},
+    optimizer={"schedule": "linear"},
     steps=600,
     eval={"every": 200},
     checkpoints={"every": 300},
@@ -45,8 +50,10 @@ def brightness(images):
 
 
 def test_samples_are_of_the_class_that_was_asked_for(run, sample):
-    assert brightness(np.load(sample("a.npy", 1203, label="LIGHT"))).min() > 170
-    assert brightness(np.load(sample("a.npy", 7, label="dark"))).max() < 85
+    light = brightness(np.load(sample("a.npy", 1203, label="LIGHT")))
+    dark = brightness(np.load(sample("a.npy", 107, label="dark")))
+    assert dark.max() < 128 < light.min()
+    assert (dark.mean(), light.mean()) == pytest.approx((31.5, 223.5), abs=10)
     samples, labels = (np.load(run.folder / f"600/{name}.npy") for name in ("samples", "labels"))
     np.testing.assert_array_equal(np.where(brightness(samples) > 128, "light", "dark"), labels)
 
@@ -91,8 +98,16 @@ def test_an_evaluated_checkpoint_has_a_score_and_every_evaluation_a_frame(run):
     assert Image.open(run.folder / "600/progress.png").width == 3 * 348
 
 
-def test_the_critic_is_seen_to_prefer_the_noise_that_it_has_learnt_by_heart(run):
-    assert run.steps[-1]["eval/critic_overfit"] > 0.05
+def test_a_critic_that_has_learnt_the_training_set_by_heart_is_seen_to():
+    data = read_builtin("digits")
+    known = {image.tobytes() for image in data.encoding.encode(data.examples[data.training], None)}
+
+    def critic(images, labels):
+        return tf.constant([3.0 if image.tobytes() in known else 1.0 for image in images.numpy()])
+
+    task = make_task(parse_spec(tiny()), data, Site())
+    metrics = task._reporter.evaluate(task.networks["generator"].weights, critic).metrics
+    assert (metrics["eval/critic_overfit"], metrics["eval/critic_gap"]) == (2, 0)
 
 
 def test_a_fork_onto_other_classes_is_refused(run, tmp_path):

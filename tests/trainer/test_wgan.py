@@ -7,6 +7,7 @@ from gradrail._protocol import Site
 from gradrail._spec import parse_spec
 from gradrail.trainer.data.dataset import Dataset
 from gradrail.trainer.data.encoding import Pixels
+from gradrail.trainer.networks.calling import Caller
 from gradrail.trainer.networks.layers import MaskedLeakyReLU
 from gradrail.trainer.step.layout import join
 from gradrail.trainer.step.update import local_share
@@ -28,6 +29,7 @@ def task_with_critic(*hidden):
     task = make_task()
     layers = [keras.layers.Flatten(), *hidden, keras.layers.Dense(1, use_bias=False)]
     task.networks["critic"] = keras.Sequential([keras.Input((2, 2, 1)), *layers])
+    task._callers["critic"] = Caller(task.networks["critic"])
     return task
 
 
