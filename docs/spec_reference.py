@@ -7,10 +7,11 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from gradrail._spec import Spec
+from gradrail._spec import TASKS
 from gradrail._spec.base import Section
 from gradrail._spec.documents import leaves
 from gradrail._spec.explain import sections, variant_name
+from gradrail._spec.job import JobSpec
 from gradrail._spec.recipes import RECIPES
 
 PAGE = Path(__file__).with_name("spec.md")
@@ -19,15 +20,19 @@ _BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "maxLeng
 
 
 def page() -> str:
-    lines = [*_recipes(), *_section("## Fields", "", Spec, set())]
+    done: set[type] = set()
+    lines = [*_recipes(), *_section("## Fields", "", JobSpec, done)]
+    for name, task in TASKS.items():
+        lines += _section(f"## Fields of `task: {name}`", "", task, done)
     return PAGE.read_text().partition(MARKER)[0] + MARKER + "\n" + "\n".join(lines)
 
 
 def _recipes() -> Iterator[str]:
-    yield from ("| Data | `lipschitz.method` | Defaults that differ |", "|---|---|---|")
-    for (data, method), recipe in RECIPES.items():
-        values = [f"`{k}: {v}`" for k, v in leaves(recipe) if k != "lipschitz.method"]
-        yield f"| {data} | `{method}` | {', '.join(values) or 'none'} |"
+    yield from ("| Task | Case | Defaults that differ |", "|---|---|---|")
+    for task, cases in RECIPES.items():
+        for case, recipe in cases.items():
+            values = [f"`{k}: {v}`" for k, v in leaves(recipe) if k != "lipschitz.method"]
+            yield f"| `{task}` | {case} | {', '.join(values) or 'none'} |"
     yield ""
 
 
@@ -39,7 +44,7 @@ def _section(title: str, path: str, section: type[Section], done: set[type]) -> 
         f"| `{name}` | {_values(schema[name])} | {_default(field)} | "
         f"{' '.join(str(field.description).split())} |"
         for name, field in section.model_fields.items()
-        if field.description
+        if field.description and not (section in TASKS.values() and name in JobSpec.model_fields)
     ]
     if rows:
         yield from ("| Field | Values | Default | Meaning |", "|---|---|---|---|", *rows, "")

@@ -9,13 +9,14 @@ from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import IO, Literal
 
-Kind = Literal["images", "table", "points"]
+Kind = Literal["images", "table", "points", "text"]
 Format = Literal[
     "zip", "gzip", "npy", "npz", "idx", "tfrecord", "picture", "xlsx", "parquet", "text"
 ]
 
 PICTURE_ENDINGS = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".bmp", ".gif", ".tif", ".tiff")
 TABLE_ENDINGS = (".csv", ".tsv", ".tab", ".xlsx", ".parquet", ".csv.gz", ".tsv.gz")
+TEXT_ENDINGS = (".txt", ".text", ".md", ".rst", ".txt.gz")
 _MAGIC: dict[Format, bytes] = {
     "zip": rb"PK(\x03\x04|\x05\x06)",
     "gzip": rb"\x1f\x8b\x08",
@@ -45,7 +46,14 @@ def is_litter(name: str) -> bool:
 
 
 def kind_by_name(name: str) -> Kind:
+    if name.lower().endswith(TEXT_ENDINGS):
+        return "text"
     return "table" if name.lower().endswith(TABLE_ENDINGS) else "images"
+
+
+def can_be(found: Kind, wanted: Kind | None) -> bool:
+    """Only the task tells whether a file of text is a table."""
+    return wanted in (None, found) or {found, wanted} == {"table", "text"}
 
 
 def format_of(file: IO[bytes], name: str) -> Format:
@@ -62,13 +70,16 @@ def format_of(file: IO[bytes], name: str) -> Format:
 
 def kind_of_file(file: IO[bytes], name: str) -> Kind:
     """Reads little, whatever the size. A damaged file is left for the trainer to describe."""
+    written: Kind = "text" if kind_by_name(name) == "text" else "table"
     with suppress(*DAMAGE, RuntimeError, ValueError, OSError):
         match format_of(file, name):
-            case "text" | "xlsx" | "parquet":
+            case "text":
+                return written
+            case "xlsx" | "parquet":
                 return "table"
             case "gzip":
                 is_binary = b"\0" in gzip.GzipFile(fileobj=file, mode="rb").read(_HEAD_BYTES)
-                return "images" if is_binary else "table"
+                return "images" if is_binary else written
             case "npy":
                 return _kind_of_arrays([_head(file)])
             case "npz":
@@ -80,6 +91,8 @@ def kind_of_file(file: IO[bytes], name: str) -> Kind:
                 has_images = any(n.endswith(PICTURE_ENDINGS) or "idx" in n for n in names)
                 if not has_images and any(n.endswith(TABLE_ENDINGS) for n in names):
                     return "table"
+                if names and all(n.endswith(TEXT_ENDINGS) for n in names):
+                    return "text"
     return kind_by_name(name)
 
 

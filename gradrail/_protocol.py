@@ -12,12 +12,19 @@ from .resources import Alert, Dataset, FileInfo, Number, Resource
 
 PREFIX = "/worker/v1"
 STATE_FILE = "state.npz"
-DATASET_FILE = "dataset"
+DATASET_FILE, EVAL_DATASET_FILE = "dataset", "eval-dataset"
+EPSILON = "privacy/epsilon"
 MODEL_FILE, ENCODING_FILE = "model.keras", "data.json"
 # Keeps a block's event under 256 KiB, which every SSE client accepts.
 MAX_BLOCK_STEPS = 200
 
 StepNumber = Annotated[int, Field(ge=0, le=MAX_STEPS)]
+
+
+def uploads_of(spec: dict[str, Any]) -> dict[str, str]:
+    """The id of each upload that a resolved spec names, by the trainer's file for it."""
+    sections = {DATASET_FILE: spec["data"], EVAL_DATASET_FILE: spec["eval"].get("data") or {}}
+    return {file: data["dataset"] for file, data in sections.items() if data.get("dataset")}
 
 
 class WorkerInfo(Resource):
@@ -47,9 +54,21 @@ class SampleOrder(Resource):
     out: Path
     count: int
     seed: int
-    label: str | None
-    network: str | None
-    plugins: list[Path]
+    label: str | None = None
+    network: str | None = None
+    plugins: list[Path] = Field(default=[])
+    prompt: str | None = None
+    temperature: float | None = None
+
+
+class PredictOrder(Resource):
+    """The same for a classifier's predictions, of the file `DATASET_FILE` in the folder."""
+
+    folder: Path
+    out: Path
+    filename: str
+    data: dict[str, Any]
+    """The job's own section, by which the file is read."""
 
 
 class Claim(Resource):
@@ -77,6 +96,35 @@ class Start(Resource):
     """True if it is another job's, from which this one was forked."""
 
 
+class Spend(Resource):
+    """One job's use of private data."""
+
+    examples: int
+    batch_size: int
+    """On average. Each example is in a batch with the chance `batch_size / examples`."""
+    max_batch_size: int
+    noise_multiplier: float
+    updates_per_step: int
+    steps: int = 0
+    """All that were ever reported, whether or not they were superseded."""
+    epsilon: float = 0.0
+    """The last that was reported."""
+
+
+class Ledger(Resource):
+    """A private job's budget. The server stores it, so its fields must keep their meaning."""
+
+    budget: float
+    delta: float
+    interval: float
+    """Of the accountant's grid. Any gives a true bound; with this one, `allowed_steps` fit."""
+    earlier: list[Spend]
+    own: Spend
+    allowed_steps: int = 0
+    epsilon: float = 0.0
+    """Spent so far, ancestors included."""
+
+
 class Assignment(Resource):
     """Everything that fixes the course of one attempt."""
 
@@ -87,7 +135,9 @@ class Assignment(Resource):
     accelerator: Accelerator = "cpu"
     replicas: int = 1
     start: Start | None = None
-    dataset: Dataset | None = None
+    datasets: dict[Identifier, Dataset] = Field(default={})
+    """The uploads that the spec names, by the file that the trainer reads each from."""
+    ledger: Ledger | None = None
     tunings: list[Tuning] = Field(default=[])
     backoff: float = 1.0
     data_salt: int = 0
@@ -147,7 +197,9 @@ class Ended(Resource):
     """The last message of an attempt."""
 
     type: Literal["ended"] = "ended"
-    outcome: Literal["finished", "stopped", "diverged", "refused", "error", "crashed", "damaged"]
+    outcome: Literal[
+        "finished", "spent", "stopped", "diverged", "refused", "error", "crashed", "damaged"
+    ]
     message: str = ""
     checkpoint: Saved | None = None
     """Listed in the same transaction as the ending."""

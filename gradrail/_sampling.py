@@ -1,4 +1,4 @@
-"""Draws samples in a process of their own, so that the caller never loads TensorFlow."""
+"""Runs a job's model in a process of its own, so that the caller never loads TensorFlow."""
 
 import os
 import subprocess
@@ -6,7 +6,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from ._protocol import SampleOrder
+from ._protocol import PredictOrder, SampleOrder
 from .errors import GradrailError
 
 _MODULES = (
@@ -15,7 +15,6 @@ _MODULES = (
     "sklearn",
     "PIL",
     "pandas",
-    "pyarrow",
     "openpyxl",
     "google_crc32c",
 )
@@ -36,7 +35,7 @@ def trainer_environment(folder: Path) -> dict[str, str]:
     return environment | {"KERAS_BACKEND": "tensorflow", "KERAS_HOME": str(folder)}
 
 
-def draw(order: SampleOrder) -> None:
+def fulfil(order: SampleOrder | PredictOrder) -> None:
     done = subprocess.run(
         [sys.executable, "-P", "-m", "gradrail.trainer.results"],
         input=order.model_dump_json(),
@@ -46,4 +45,4 @@ def draw(order: SampleOrder) -> None:
         errors="replace",
     )
     if done.returncode:
-        raise GradrailError(done.stdout or f"Sampling failed:\n{done.stderr[-2000:]}")
+        raise GradrailError(done.stdout or f"The model could not be run:\n{done.stderr[-2000:]}")

@@ -2,27 +2,27 @@
 
 import builtins
 import os
-import secrets
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Literal, Self, TypeVar
 from urllib.parse import quote
 
 import httpx2
 from pydantic_core import PydanticSerializationError, to_json
 
-from . import _sampling
+from . import _local
 from ._files import describe_file, describe_stream, make_folder
 from ._http import DEFAULT_URL, checked, connect, is_passing, reaching
-from ._protocol import ENCODING_FILE, MODEL_FILE, STATE_FILE, SampleOrder
+from ._protocol import STATE_FILE
 from ._spec import parse_spec, revise
-from ._spec.data import anchored
+from ._spec.data import anchored, with_sources
 from ._spec.documents import read_document
+from ._spec.privacy import without_derived
 from ._uploads import Progress, packed, watched
 from .errors import ApiError, GradrailError, SpecError, UnreachableError
 from .events import PAYLOADS, Event
@@ -171,7 +171,8 @@ class Client:
     ) -> Job:
         """Submits the job's spec, with `changes` and no drill, from one of its checkpoints."""
         parent = self.show(job)
-        spec = {**parent.spec, "drill": {}, "init_from": {"job": parent.id, "step": step}}
+        spec = without_derived(parent.spec, parent.submitted_spec)
+        spec = {**spec, "drill": {}, "init_from": {"job": parent.id, "step": step}}
         return self.submit(revise(spec, changes or {}), progress=progress)
 
     def withdraw(self, job: JobRef) -> Job:
@@ -277,46 +278,49 @@ class Client:
         label: str | int | None = None,
         step: StepRef = None,
         plugins: Iterable[str | os.PathLike[str]] = (),
+        prompt: str | None = None,
+        temperature: float | None = None,
     ) -> Path:
         """Draws `n` samples into a `.npy`, `.png`, `.csv` or `.parquet` file, on this machine.
 
-        `plugins` are needed only if a custom generator has layers of its own.
+        A language model writes `prompt` and `n` more tokens into a `.txt` file. `plugins` are
+        needed only if a custom generator has layers of its own.
         """
-        if n < 1 or (seed or 0) < 0:
-            raise SpecError.at(
-                "", "The number of samples must be at least 1, and a seed at least 0."
-            )
-        _sampling.require_trainer("Sampling")
-        current, path = self.show(job), Path(out)
-        checkpoint = self._checkpoint(current, step)
-        make_folder(path.parent)
-        # Beside its place, so that the file appears there whole or not at all.
-        with TemporaryDirectory(prefix=".gradrail-", dir=path.parent) as name:
-            folder = Path(name)
-            for needed in (MODEL_FILE, ENCODING_FILE):
-                self._save(job, checkpoint, needed, folder)
-            order = SampleOrder(
-                folder=folder,
-                out=folder / f"samples{path.suffix}",
-                count=n,
-                seed=secrets.randbits(63) if seed is None else seed,
-                label=None if label is None else str(label),
-                network=current.spec["model"].get("name"),
-                plugins=[*map(Path, plugins)],
-            )
-            _sampling.draw(order)
-            return order.out.replace(path)
+        wishes = _local.Wishes(n, seed, label, plugins, prompt, temperature)
+        current = self.show(job)
+        return _local.sample(current, partial(self._save_all, current, step), Path(out), wishes)
+
+    def predict(
+        self,
+        job: JobRef,
+        data: str | os.PathLike[str],
+        out: str | os.PathLike[str],
+        *,
+        step: StepRef = None,
+    ) -> Path:
+        """Writes a classifier's predictions for a file or folder as CSV, on this machine."""
+        current = self.show(job)
+        return _local.predict(
+            current, partial(self._save_all, current, step), Path(out), Path(data)
+        )
+
+    def _save_all(self, job: Job, step: StepRef, names: Iterable[str], folder: Path) -> None:
+        checkpoint = self._checkpoint(job, step)
+        for name in names:
+            self._save(job, checkpoint, name, folder)
 
     def _with_data_uploaded(self, spec: SpecSource, progress: Progress | None) -> Mapping[str, Any]:
         if isinstance(spec, Mapping):
             document = anchored(dict(spec), Path())
         else:
             document = anchored(read_document(Path(spec)), Path(spec).parent)
-        if not (isinstance(data := document.get("data"), dict) and data.get("path")):
-            return document
-        dataset = self.upload(str(parse_spec(document).data.path), progress=progress)
-        rest = {field: value for field, value in data.items() if field != "path"}
-        return {**document, "data": {**rest, "dataset": dataset.id}}
+
+        def uploaded(data: dict[str, Any], path: str) -> dict[str, Any]:
+            parse_spec(document)  # so that a mistake is found before a long upload
+            rest = {field: value for field, value in data.items() if field != "path"}
+            return {**rest, "dataset": self.upload(path, progress=progress).id}
+
+        return with_sources(document, uploaded)
 
     def _checkpoint(self, job: Job, step: StepRef) -> Checkpoint:
         saved = self.checkpoints(job)
@@ -333,19 +337,19 @@ class Client:
     def _save(self, job: JobRef, checkpoint: Checkpoint, name: str, folder: Path) -> Path:
         address = f"{_path(job)}/files/{_segment(name)}?step={checkpoint.step}"
         path = folder / Path(name).name
-        partial = path.with_name(f"{path.name}.partial")
+        unfinished = path.with_name(f"{path.name}.partial")
         try:
             with (
                 reaching(self._http),
                 self._http.stream("GET", address) as response,
-                partial.open("wb") as file,
+                unfinished.open("wb") as file,
             ):
                 file.writelines(checked(response).iter_bytes())
-            if describe_file(partial) != checkpoint.files[name]:
+            if describe_file(unfinished) != checkpoint.files[name]:
                 raise GradrailError(f"{path.name} was damaged on its way here. Download it again.")
-            return partial.replace(path)
+            return unfinished.replace(path)
         finally:
-            partial.unlink(missing_ok=True)
+            unfinished.unlink(missing_ok=True)
 
     def _job(self, method: str, path: str, **request: Any) -> Job:
         return Job.model_validate_json(self._send(method, path, **request).content)

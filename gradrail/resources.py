@@ -89,6 +89,8 @@ class Job(Resource):
     """Automatic rollbacks so far."""
     device_hours: float
     """Replicas times hours on a worker, over all attempts."""
+    epsilon_spent: float | None = None
+    """For a private job, by all its attempts and ancestors. It never falls."""
     targets: list[Target]
     """Each target as met or missed, once the job has finished."""
     published: bool
@@ -144,7 +146,7 @@ class Dataset(Resource):
     """The name that it was last uploaded under."""
     size: int
     kind: str
-    """What it holds: `images`, `table` or `points`."""
+    """What it holds: `images`, `table`, `points` or `text`."""
     created_at: datetime
 
 

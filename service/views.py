@@ -1,11 +1,11 @@
 """Jobs, workers, checkpoints and files as the API shows them."""
 
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from gradrail._protocol import STATE_FILE
+from gradrail._protocol import EPSILON, STATE_FILE
 from gradrail._spec.explain import show
 from gradrail.resources import Checkpoint, FileInfo, Job, JobState, Page, Worker
 
@@ -91,11 +91,14 @@ def _describe(service: Service, session: Session, rows: list[JobRow]) -> list[Jo
     fleet = placement.fleet(service, session) if any_waiting else []
     described = []
     for row in rows:
-        derived = {
+        derived: dict[str, Any] = {
             "worker": row.worker_id,
             "device_hours": row.device_seconds / 3600,
             "published": row.published_as is not None,
         }
+        if row.ledger:
+            spent = derived["epsilon_spent"] = row.ledger["epsilon"]
+            derived["latest"] = {**row.latest, EPSILON: spent} if row.latest else {}
         if row.state == "queued":
             derived["reason_code"], why = placement.why_waiting(row, fleet)
             derived["reason"] = f"{row.reason} {why}" if row.reason else why

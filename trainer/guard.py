@@ -28,6 +28,9 @@ _EXPLOSION_FACTOR = 100
 _MIN_NORM_LEVEL = 1.0
 # A blow-up slow or early enough to drag the level along is still far from where the job began.
 _DRIFT_FACTOR = 10_000
+# Saturated units keep gradients small however wrong a prediction is, so the loss is watched too.
+_LOSS_FACTOR, _MIN_LOSS_LEVEL = 5, 2.0
+_WEIGHT_FACTOR = 1000
 # Healthy runs have a diversity near 1, and cover nearly everything.
 _MIN_DIVERSITY, _MIN_COVERAGE, _GOOD_COVERAGE = 0.25, 0.7, 0.9
 # A new generator's samples are much alike. By this step it has had time to spread them out.
@@ -61,6 +64,8 @@ class GuardState(BaseModel):
     levels: dict[str, Level] = {}
     first_norms: dict[str, float] = {}
     """Each network's gradient norm before the job had changed any weight."""
+    ceilings: dict[str, float] = {}
+    """For other metrics, the values above which a step has exploded."""
     streak: int = 0
     """Steps in a row that were skipped, exploded or dead."""
     skipping: bool = False
@@ -72,7 +77,15 @@ class GuardState(BaseModel):
 
 
 class Guard:
-    def __init__(self, networks: Sequence[str], patience: int, state: GuardState) -> None:
+    def __init__(
+        self,
+        networks: Sequence[str],
+        patience: int,
+        state: GuardState,
+        *,
+        cross_entropy: bool = False,
+    ) -> None:
+        self._cross_entropy = cross_entropy
         self._networks, self._patience, self.state = networks, patience, state
         self._cause = ""
 
@@ -96,8 +109,11 @@ class Guard:
                 return f"`{name}` was {norm:.3g}, against a usual {usual:.3g}"
             if first is not None and norm > _DRIFT_FACTOR * max(first, _MIN_NORM_LEVEL):
                 return f"`{name}` was {norm:.3g}, against {first:.3g} at the start"
-            if usual and norm == 0:
+            if usual and norm == 0 and seen.values.get("accuracy", 0) < 0.999:
                 return f"`{name}` was exactly 0, so the {network} can no longer learn"
+        for name, ceiling in self.state.ceilings.items():
+            if seen.values[name] > ceiling:
+                return f"`{name}` was {seen.values[name]:.3g}, many times what it was at the start"
         return None
 
     def calibrate(self, unmoved: Observed) -> None:
@@ -107,6 +123,11 @@ class Guard:
         """
         norms = {network: unmoved.values[f"{network}/grad_norm"] for network in self._networks}
         self.state.first_norms = {name: norm for name, norm in norms.items() if math.isfinite(norm)}
+        for name, first in unmoved.values.items():
+            if name.endswith("/weight_norm") and math.isfinite(first):
+                self.state.ceilings[name] = _WEIGHT_FACTOR * max(first, _MIN_NORM_LEVEL)
+            elif name.endswith("/loss") and math.isfinite(first) and self._cross_entropy:
+                self.state.ceilings[name] = _LOSS_FACTOR * max(first, _MIN_LOSS_LEVEL)
 
     def judge(self, seen: Observed) -> list[Alert]:
         trouble = self.trouble(seen)
@@ -132,6 +153,8 @@ class Guard:
             return None
         spikes = []
         for name in (f"{n}/{metric}" for n in self._networks for metric in ("grad_norm", "loss")):
+            if name not in seen.values:  # a private network's loss
+                continue
             level, value = self.state.levels.setdefault(name, Level()), seen.values[name]
             if level.is_spike(value, floor=1.0 if name.endswith("loss") else 0.0):
                 spikes.append(f"`{name}` was {value:.3g}, against a usual {level.mean:.3g}")

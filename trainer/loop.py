@@ -5,12 +5,13 @@ import time
 from collections.abc import Callable, Iterator
 from itertools import groupby
 from pathlib import Path
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from gradrail._files import describe_file
 from gradrail._protocol import (
-    DATASET_FILE,
+    EPSILON,
     MAX_BLOCK_STEPS,
     STATE_FILE,
     Assignment,
@@ -22,10 +23,12 @@ from gradrail._protocol import (
     Saved,
     Site,
 )
+from gradrail._spec import Spec
+from gradrail._spec.base import MAX_STEPS
 
 from .checkpoints import Record, inherit_state, read_state, write_state
-from .data.batches import make_batches
-from .data.loading import load
+from .data.batches import Epochs, Poisson, make_batches
+from .data.sources import load_for_job
 from .devices import make_strategy
 from .guard import Guard
 from .metrics import Observed, Summariser
@@ -33,6 +36,9 @@ from .plan import Plan
 from .results.timeline import Timeline
 from .step.engine import Engine, Feed
 from .tasks import make_task
+
+if TYPE_CHECKING:
+    from .budget import Budget
 
 # Long enough that a call's overhead is small, short enough that alerts and commands are prompt.
 BLOCK_SECONDS = 0.2
@@ -48,9 +54,9 @@ def train(
 ) -> Iterator[Message]:
     """Trains one attempt forward, yielding what happens. The last message is an `Ended`.
 
-    The state to start from, if any, is read from `folder/state.npz`, and an uploaded dataset from
-    `folder/dataset`. Each checkpoint is written to `folder/STEP/`. Data or networks that cannot be
-    used raise `InputError`.
+    The state to start from, if any, is read from `folder/state.npz`, and uploads from the files in
+    it that `assignment.datasets` names. Each checkpoint is written to `folder/STEP/`. Data or
+    networks that cannot be used raise `InputError`.
     """
     plan = Plan(assignment)
     yield from plan.tune(assignment.tunings, (assignment.start.step if assignment.start else 0) + 1)
@@ -61,8 +67,8 @@ def train(
     while True:
         wanted = commands()
         yield from plan.tune(wanted.tunings, run.step + 1)
-        if run.step >= plan.spec_at(run.step + 1).steps:
-            yield run.finish()
+        if run.step >= min(last := plan.spec_at(run.step + 1).steps, run.last_allowed):
+            yield run.finish("finished" if run.step >= last else "spent")
             return
         if run.step % plan.initial.checkpoints.every == 0 or wanted.stop:
             saved = run.save(run.is_healthy()) if run.saved_step != run.step else None
@@ -72,7 +78,9 @@ def train(
             if saved:
                 yield saved
 
-        steps = range(run.step + 1, min(run.step + length, plan.next_boundary(run.step)) + 1)
+        steps = range(
+            run.step + 1, min(run.step + length, plan.next_boundary(run.step), run.last_allowed) + 1
+        )
         observed = run.advance(steps)
         alerts = []
         for count, seen in enumerate(observed, start=1):
@@ -94,11 +102,14 @@ class _Run:
     def __init__(self, assignment: Assignment, plan: Plan, folder: Path, site: Site) -> None:
         self._plan, self._folder, spec = plan, folder, plan.initial
         strategy = make_strategy(assignment.accelerator, assignment.replicas)
-        filename = assignment.dataset.filename if assignment.dataset else ""
-        data = load(spec.data, site, folder / DATASET_FILE, filename)
-        self._task = make_task(spec, data, site)
-        self._engine = Engine(self._task, spec, strategy)
-        self._batches = make_batches(data, spec.batch_size, self._task.batches_per_step, plan.seed)
+        filenames = {file: dataset.filename for file, dataset in assignment.datasets.items()}
+        data = load_for_job(spec, site, folder, filenames)
+        self._task, self._budget = make_task(spec, data, site), _budget(assignment, spec)
+        self.last_allowed = self._budget.last_step if self._budget else MAX_STEPS
+        ledger = assignment.ledger
+        order = Poisson(ledger.own) if ledger else Epochs(spec.batch_size, plan.seed)
+        self._engine = Engine(self._task, spec, strategy, order.rows)
+        self._batches = make_batches(data, order, self._task.batches_per_step)
         self.most_steps_in_memory = _MAX_BLOCK_BYTES // self._batches.bytes_per_step
         self._facts = Record(
             optimizers={name: spec.settings(name).optimizer.name for name in spec.networks},
@@ -116,7 +127,9 @@ class _Run:
             self.saved_step, self._timeline = record.step, Timeline(frames)
         self._engine.write(state)
         self.step = record.step
-        self.guard = Guard(spec.networks, spec.guard.patience, record.guard)
+        self.guard = Guard(
+            spec.networks, spec.guard.patience, record.guard, cross_entropy=spec.cross_entropy
+        )
         self._summariser = Summariser(record.recently_clipped)
         unmoved = self._try_step(learning=False)  # this also compiles, so that step times are true
         if self.saved_step is None:
@@ -130,23 +143,26 @@ class _Run:
         step_ms = (time.perf_counter() - began) * 1000 / len(steps)
         for seen in observed:
             seen.values["step_ms"] = step_ms
+            if self._budget:
+                seen.values[EPSILON] = self._budget.epsilon_at(seen.step)
         self.step = steps[-1]
         spec = self._plan.spec_at(self.step)
-        if self.step % spec.eval.every == 0 or self.step == spec.steps:
+        if self.step % spec.eval.every == 0 or self.step in (spec.steps, self.last_allowed):
             evaluation = self._task.evaluate(self._engine.exported_weights())
             observed[-1].values.update(evaluation.metrics)
-            self._timeline.add(self.step, evaluation.picture)
+            if evaluation.picture:
+                self._timeline.add(self.step, evaluation.picture)
             self._scores = {self.step: evaluation.score} if math.isfinite(evaluation.score) else {}
         return observed
 
     def is_healthy(self) -> bool:
         return self.guard.state.streak == 0 and self._latent_trouble() is None
 
-    def finish(self) -> Ended:
+    def finish(self, outcome: Literal["finished", "spent"]) -> Ended:
         if trouble := self._latent_trouble():
             message = f"The last step left weights that cannot be trained: {trouble}."
             return Ended(outcome="diverged", message=message)
-        return Ended(outcome="finished", checkpoint=self.save(healthy=True))
+        return Ended(outcome=outcome, checkpoint=self.save(healthy=True))
 
     def save(self, healthy: bool) -> Saved:
         folder = self._folder / str(self.step)
@@ -179,7 +195,10 @@ class _Run:
         if not learning:
             controls |= {f"{network}/learning_rate": [0.0] for network in self._task.networks}
         steps = range(self.step + 1, self.step + 2)
-        measures = self._engine.rehearse(self._feed(steps, controls))
+        feed = self._feed(steps, controls)
+        if self._budget:  # a trial is not accounted for, so it may see no example
+            feed = feed._replace(batches={k: np.zeros_like(v) for k, v in feed.batches.items()})
+        measures = self._engine.rehearse(feed)
         return Summariser().observe(steps, measures, controls)[0]
 
     def _controls(self, steps: range) -> dict[str, list[float]]:
@@ -189,6 +208,15 @@ class _Run:
     def _feed(self, steps: range, controls: dict[str, list[float]]) -> Feed:
         columns = {name: np.array(column, np.float32) for name, column in controls.items()}
         return Feed(self._batches.for_steps(steps), self._plan.keys(steps), columns)
+
+
+def _budget(assignment: Assignment, spec: Spec) -> "Budget | None":
+    if not spec.privacy:
+        return None
+    from .budget import Budget  # dp-accounting takes a second to import
+
+    assert assignment.ledger, "a private job needs its ledger"
+    return Budget(assignment.ledger, assignment.start.step if assignment.start else 0, spec.steps)
 
 
 def _blocks(observed: list[Observed]) -> Iterator[Block]:

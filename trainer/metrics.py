@@ -72,7 +72,7 @@ def _network_columns(network: str, updates: Mapping[str, NDArray[Any]]) -> Colum
     # Through its shortest decimal, so that a threshold of 0.1 does not read 0.10000000149.
     threshold = updates["clip_threshold"][:, -1].astype(str).astype(np.float64)
     columns = {
-        f"{network}/loss": means.pop("loss"),
+        **({f"{network}/loss": means.pop("loss")} if "loss" in means else {}),
         f"{network}/grad_norm": updates["grad_norm"].max(axis=1),
         f"{network}/clipped": means.pop("clipped"),
         f"{network}/clip_threshold": threshold,

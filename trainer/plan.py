@@ -4,6 +4,7 @@ They are worked out here and fed to the compiled step as inputs, so a change nev
 """
 
 import math
+import secrets
 from collections.abc import Iterable
 
 import numpy as np
@@ -61,7 +62,9 @@ class Plan:
         return min(spec.steps, *periodic, *before_tunings)
 
     def keys(self, steps: range) -> NDArray[np.int32]:
-        """The seed of each step's random numbers."""
+        """The seed of each step's random numbers. With privacy: secret, and the noise's too."""
+        if self.initial.privacy:
+            return np.frombuffer(secrets.token_bytes(32 * len(steps)), np.int32).reshape(-1, 8)
         return np.array([(self.seed >> 1, step) for step in steps], np.int32)
 
     def controls(self, steps: range) -> dict[str, list[float]]:
@@ -74,6 +77,8 @@ class Plan:
                 incidents.get(step, 1.0) if self._assignment.drill else 1.0 for step in steps
             ],
         }
+        if spec.privacy:
+            controls["example_clip"] = [spec.privacy.clip] * len(steps)
         for network in spec.networks:
             optimizer, clipping = spec.settings(network)
             threshold = getattr(clipping, "threshold", None) or math.inf

@@ -11,7 +11,6 @@ from functools import partial
 from gradrail._cli.lifetime import Shutdown
 from gradrail._files import describe_file
 from gradrail._protocol import (
-    DATASET_FILE,
     STATE_FILE,
     Assignment,
     Block,
@@ -19,6 +18,7 @@ from gradrail._protocol import (
     Ended,
     Report,
     Saved,
+    uploads_of,
 )
 from gradrail.errors import ApiError
 
@@ -119,7 +119,7 @@ class Attempt:
 
     def _read_messages(self) -> None:
         try:
-            if not self._fetch_dataset():
+            if not all(map(self._fetch_dataset, uploads_of(self._job.spec))):
                 ending = Ended(outcome="refused", message=_DATASET_LOST)
             else:
                 ending = self._relay() if self._fetch_start() else Ended(outcome="damaged")
@@ -130,18 +130,18 @@ class Attempt:
             ending.message = "Its worker was shut down."
         self._uploads.put(ending)
 
-    def _fetch_dataset(self) -> bool:
-        """Whether the upload to train on, if there is one, is here."""
-        if not self._job.dataset:
-            return not self._job.spec["data"].get("dataset")
-        download = partial(self._link.download, self._job, "dataset", give_up=self._over)
+    def _fetch_dataset(self, file: str) -> bool:
+        """Whether that upload is now here."""
+        if file not in self._job.datasets:
+            return False
+        download = partial(self._link.download, self._job, f"datasets/{file}", give_up=self._over)
         try:
-            path = self._cache.fetch(self._job.dataset.id, download)
+            path = self._cache.fetch(self._job.datasets[file].id, download)
         except ApiError as error:
             if error.status in (404, 410):
                 return False
             raise
-        (self._trainer.folder / DATASET_FILE).symlink_to(path)
+        (self._trainer.folder / file).symlink_to(path)
         return True
 
     def _fetch_start(self) -> bool:

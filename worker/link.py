@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 import httpx2
 from pydantic import BaseModel
@@ -43,7 +43,7 @@ class Link:
     def download(
         self,
         job: Assignment,
-        what: Literal["start", "dataset"],
+        what: str,
         path: Path,
         give_up: threading.Event,
     ) -> None:

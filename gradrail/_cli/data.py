@@ -71,11 +71,18 @@ def sample(
     job: JobId,
     /,
     *,
-    count: Annotated[int, Parameter(alias="-n", help="How many samples.")] = 100,
-    out: Annotated[Path, Parameter(help="The file: .npy, .png, .csv or .parquet.")],
+    count: Annotated[int, Parameter(alias="-n", help="How many samples, or tokens of text.")] = 100,
+    out: Annotated[Path, Parameter(help="The file: .npy, .png, .csv, .parquet or .txt.")],
     seed: Annotated[int | None, Parameter(help="Left out: new samples each time.")] = None,
     label: Annotated[
         str | None, Parameter(help="One class of a conditional job.", allow_leading_hyphen=True)
+    ] = None,
+    prompt: Annotated[
+        str | None,
+        Parameter(help="Text for a language model to go on from.", allow_leading_hyphen=True),
+    ] = None,
+    temperature: Annotated[
+        float | None, Parameter(help="Below 1, a language model takes fewer risks; at 0, none.")
     ] = None,
     step: Step = None,
     plugins: Plugins = (),
@@ -84,7 +91,25 @@ def sample(
 ) -> None:
     """Draw new samples from a job's model, on this machine."""
     options: dict[str, Any] = {"seed": seed, "label": label, "step": step_number(step)}
-    path = server.client().sample(job, count, out, plugins=plugins, **options)
+    options |= {"prompt": prompt, "temperature": temperature, "plugins": plugins}
+    _say_path(server.client().sample(job, count, out, **options), json)
+
+
+def predict(
+    job: JobId,
+    data: Annotated[Path, Parameter(help="A table, an array, a picture or a folder of them.")],
+    /,
+    *,
+    out: Annotated[Path, Parameter(help="The .csv file to write.")],
+    step: Step = None,
+    json: Json = False,
+    server: Server = LOCAL_SERVER,
+) -> None:
+    """Classify new examples with a job's model, on this machine."""
+    _say_path(server.client().predict(job, data, out, step=step_number(step)), json)
+
+
+def _say_path(path: Path, json: bool) -> None:
     if json:
         say_json(path)
     else:
@@ -92,5 +117,5 @@ def sample(
 
 
 COMMANDS: dict[str, Callable[..., object]] = {
-    command.__name__: command for command in (upload, datasets, sample)
+    command.__name__: command for command in (upload, datasets, sample, predict)
 }

@@ -64,7 +64,7 @@ def show(job: JobId, /, *, json: Json = False, server: Server = LOCAL_SERVER) ->
         f"{c.step}{' (best)' if c.best else '' if c.healthy else ' (unhealthy)'}"
         for c in client.checkpoints(job)
     ]
-    origin = found.spec["init_from"]
+    origin, privacy = found.spec["init_from"], found.spec.get("privacy")
     facts = {
         "id": found.id,
         "name": found.name,
@@ -79,6 +79,10 @@ def show(job: JobId, /, *, json: Json = False, server: Server = LOCAL_SERVER) ->
         },
         "learning rate": _each_network(found.latest, "learning_rate"),
         "clip threshold": _each_network(found.latest, "clip_threshold"),
+        "privacy": privacy
+        and "ε {0:.4g} of {epsilon:g} spent at δ {delta:g}; noise {noise_multiplier:g}".format(
+            found.epsilon_spent or 0, **privacy
+        ),
         "forked from": "{job}, step {step}".format(**origin) if origin else None,
         "checkpoints": ", ".join(steps) or None,
         "result": found.result and f"step {found.result.step}: {', '.join(found.result.files)}",

@@ -12,6 +12,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.text import Text
 
 from gradrail import Alert, Client, Event, GradrailError, Job
+from gradrail._protocol import EPSILON
 from gradrail._spec.documents import leaves
 from gradrail._spec.job import COLUMN_METRIC
 from gradrail.events import Metrics, Rewind, StateChange, Tuned
@@ -52,10 +53,12 @@ def follow(client: Client, job: Job, as_json: bool = False) -> Job:
 
 def summary(step: Step) -> str:
     """The losses, the clip rates and the step time."""
-    losses = [name for name in step if name.endswith("/loss") or name == "wasserstein"]
+    losses = [name for name in step if name.endswith("/loss") and not name.startswith("eval/")]
+    losses += [name for name in ("wasserstein", "accuracy", EPSILON) if name in step]
     rates = [name for name in step if name.endswith("/clip_rate")]
     parts = [f"{name} {step[name]:.4g}" for name in losses]
-    parts.append("clip rate " + " ".join(f"{n.partition('/')[0]} {step[n]:.0%}" for n in rates))
+    if EPSILON not in step:  # how many examples were clipped is not known, and 0% would mislead
+        parts.append("clip rate " + " ".join(f"{n.partition('/')[0]} {step[n]:.0%}" for n in rates))
     return "  ".join([*parts, f"{step.get('step_ms', 0):.3g} ms/step"])
 
 

@@ -8,13 +8,19 @@ from pydantic import ValidationError
 from gradrail.errors import SpecError
 
 from .base import Section, choice, suggest
+from .classifier import ClassifierSpec
 from .data import SOURCES
 from .documents import Document, merge
 from .explain import explain, sections, show, variant_name
+from .language_model import LanguageModelSpec
 from .wgan import WganSpec
 
-Spec = WganSpec
-TASKS: dict[str, type[Spec]] = {"wgan": WganSpec}
+Spec = WganSpec | LanguageModelSpec | ClassifierSpec
+TASKS: dict[str, type[Spec]] = {
+    "wgan": WganSpec,
+    "language_model": LanguageModelSpec,
+    "classifier": ClassifierSpec,
+}
 
 
 def _field_names(section: type[Section]) -> Iterator[str]:
@@ -49,11 +55,11 @@ def revise(document: Mapping[str, Any], changes: Mapping[str, Any]) -> Document:
     So `optimizer.name=sgd` keeps the learning rate and forgets Adam's `beta1`, and `data.path`
     takes the place of `data.builtin`.
     """
-    document = dict(document)
-    old, new = document.get("data"), changes.get("data")
-    if isinstance(old, Mapping) and isinstance(new, Mapping) and any(map(new.get, SOURCES)):
-        document["data"] = {key: old[key] for key in old if key not in (*SOURCES, "kind")}
-    for field, info in (item for task in TASKS.values() for item in task.model_fields.items()):
+    document = _without_replaced_source(document, changes)
+    if isinstance(old := document.get("eval"), Mapping):
+        document["eval"] = _without_replaced_source(old, changes.get("eval"))
+    task = TASKS.get(str(choice(changes.get("task", document.get("task")))), WganSpec)
+    for field, info in task.model_fields.items():
         old, new = document.get(field), changes.get(field)
         for section in sections(info.annotation):
             if not (section.tag and isinstance(new, Mapping)):
@@ -64,3 +70,10 @@ def revise(document: Mapping[str, Any], changes: Mapping[str, Any]) -> Document:
                 kept = (key for key in old if key in section.model_fields and old[key] is not None)
                 document[field] = {key: old[key] for key in kept}
     return merge(document, changes, FIELD_NAMES)
+
+
+def _without_replaced_source(owner: Mapping[str, Any], changes: Any) -> Document:
+    old, new = owner.get("data"), changes.get("data") if isinstance(changes, Mapping) else None
+    if isinstance(old, Mapping) and isinstance(new, Mapping) and any(map(new.get, SOURCES)):
+        return {**owner, "data": {key: old[key] for key in old if key not in (*SOURCES, "kind")}}
+    return dict(owner)

@@ -2,22 +2,44 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from gradrail._formats import Kind, kind_by_name
 
-from .base import NO_CONTROL_CHARACTERS, NUMERIC, Label, Section, choice, conflict, variant_of
+from .base import (
+    NO_CONTROL_CHARACTERS,
+    NUMERIC,
+    Label,
+    Positive,
+    Section,
+    choice,
+    conflict,
+    variant_of,
+)
 
 SOURCES = ("builtin", "path", "dataset", "uri")
-KINDS = {"images": "images", "table": "a table", "points": "points"}
+KINDS = {"images": "images", "table": "a table", "points": "points", "text": "text"}
+BUILTIN_EXAMPLES = {
+    "digits": 1797,
+    **dict.fromkeys(("eight_gaussians", "twenty_five_gaussians", "swiss_roll"), 100_000),
+}
+MAX_CLASSES, MAX_VOCABULARY = 1000, 20_000
 MAX_COLUMNS = 1000
 MAX_SIDE = 1024
-_IMAGE_FIELDS = ("size", "crop", "flip", "channels")
-_TABLE_FIELDS = ("columns", "separator", "decimal", "encoding", "sheet", "header_row")
+# The kinds of data that a field is for, if not all.
+_KINDS_OF_FIELDS = {
+    **dict.fromkeys(("size", "crop", "flip", "channels"), ("images",)),
+    **dict.fromkeys(("columns", "separator", "decimal", "sheet", "header_row"), ("table",)),
+    **dict.fromkeys(("tokens", "vocabulary"), ("text",)),
+    **dict.fromkeys(("conditional", "label", "classes"), ("images", "table", "points")),
+    "encoding": ("table", "text"),
+    "range": ("images", "points"),
+}
 
 
 def _as_text(value: Any) -> Any:
@@ -25,8 +47,20 @@ def _as_text(value: Any) -> Any:
     return str(value) if type(value) in (int, float) or isinstance(value, Path) else value
 
 
+def _numbered(classes: Any) -> Any:
+    return [*range(min(classes, MAX_CLASSES + 1))] if type(classes) is int else classes
+
+
+def _distinct(names: list[str]) -> list[str]:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise conflict("", f"has {name!r:.60} {count} times. List it once.")
+    return names
+
+
 Name = Annotated[Label, BeforeValidator(_as_text)]
 Address = Annotated[str, Field(min_length=1, max_length=4096, pattern=NO_CONTROL_CHARACTERS)]
+Names = Annotated[list[Name], Field(max_length=MAX_CLASSES), AfterValidator(_distinct)]
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE), NUMERIC]
 
 
@@ -43,11 +77,18 @@ class Column(Section):
     """Smaller numbers are read as this."""
     max: Annotated[float, NUMERIC] | None = None
     """Larger numbers are read as this."""
+    categories: Names = Field(default=[])
+    """With `privacy`: all of the column's categories."""
+    optional: bool = False
+    """With `privacy`: whether cells may be missing."""
 
     @model_validator(mode="after")
     def _suits_the_type(self) -> Self:
         if self.format and self.type not in ("auto", "date"):
             raise conflict("format", f"is for dates, not for `type: {self.type}`. Remove it.")
+        is_bounded = self.min is not None or self.max is not None
+        if self.categories and (is_bounded or self.type not in ("auto", "categorical")):
+            raise conflict("categories", "is for categorical columns. Remove it.")
         for field in ("min", "max"):
             if getattr(self, field) is not None and self.type not in ("auto", "numeric", "integer"):
                 raise conflict(field, f"is for numbers, not for `type: {self.type}`. Remove it.")
@@ -77,8 +118,20 @@ class Data(Section):
     """The column, `.npz` array or TFRecord feature that holds the class."""
     feature: Name | None = None
     """The `.npz` array or TFRecord feature that holds the examples."""
+    classes: Annotated[Names, BeforeValidator(_numbered)] = Field(default=[])
+    """With `privacy`: all of the classes. A number N stands for 0 to N - 1."""
+    class_shares: Annotated[list[Positive], Field(max_length=MAX_CLASSES)] = Field(default=[])
+    """With `privacy`: how often each class is generated, in any unit. Left out: equally."""
+    range: (
+        Annotated[
+            list[Annotated[float, Field(ge=-1e30, le=1e30), NUMERIC]],
+            Field(min_length=2, max_length=2),
+        ]
+        | None
+    ) = None
+    """With `privacy`: an array's lowest and highest value. Left out: 0 and 255 for 8 bits."""
     holdout: Annotated[float, Field(ge=0, le=0.5), NUMERIC] = 0.05
-    """The share of examples kept from training, on which the critic's gap is measured."""
+    """The share of examples kept from training, for evaluation. Of a text, it is the end."""
     size: (
         Annotated[
             list[Side],
@@ -103,11 +156,15 @@ class Data(Section):
     decimal: Literal[".", ","] | None = None
     """Tables: the decimal mark. Left out: told from the numbers."""
     encoding: Label = "utf-8"
-    """Tables: the text's encoding, such as `cp1252` or `utf-16`."""
+    """Tables and text: the encoding, such as `cp1252` or `utf-16`."""
     sheet: Name | None = None
     """Tables: the worksheet, if several hold data."""
     header_row: Annotated[int, Field(ge=0, le=1_000_000), NUMERIC] | None = None
     """Tables: the row of column names, from 1; 0 if there is none. Left out: the first full row."""
+    tokens: Literal["characters", "bytes"] = "characters"
+    """Text: what is predicted. Bytes are those of its UTF-8."""
+    vocabulary: Annotated[str, Field(min_length=2, max_length=MAX_VOCABULARY)] | None = None
+    """Text: the characters to know. Any other is read as U+FFFD. Left out: those of the text."""
 
     @model_validator(mode="before")
     @classmethod
@@ -128,11 +185,17 @@ class Data(Section):
 
     @model_validator(mode="after")
     def _options_suit_the_kind(self) -> Self:
-        for kind, fields in (("images", _IMAGE_FIELDS), ("table", _TABLE_FIELDS)):
-            for field in fields:
-                is_set = getattr(self, field) != Data.model_fields[field].default
-                if is_set and self.kind not in (None, kind):
-                    raise conflict(field, f"is for {KINDS[kind]}, but {self.what}. Remove it.")
+        for field, kinds in _KINDS_OF_FIELDS.items():
+            is_set = getattr(self, field) != Data.model_fields[field].default
+            if is_set and self.kind not in (None, *kinds):
+                suited = " or ".join(KINDS[kind] for kind in kinds)
+                raise conflict(field, f"is for {suited}, but {self.what}. Remove it.")
+        if self.range and self.range[0] >= self.range[1]:
+            raise conflict("range", f"{self.range} does not rise. Write [lowest, highest].")
+        if len(self.class_shares) not in (0, len(self.classes)):
+            raise conflict("class_shares", "needs one number for each of `data.classes`.")
+        if self.vocabulary and self.tokens == "bytes":
+            raise conflict("vocabulary", "cannot go with `tokens: bytes`. Keep one of the two.")
         if self.conditional and self.kind == "table" and not self.label:
             raise conflict("label", "is required with `conditional`. Name the column of classes.")
         if self.conditional and self.builtin == "swiss_roll":
@@ -149,6 +212,21 @@ class Data(Section):
     @property
     def what(self) -> str:
         return f"{f'`{self.builtin}`' if self.builtin else 'the data'} is {KINDS[str(self.kind)]}"
+
+
+class EvalData(Section):
+    """A separate set to evaluate on, which is read as `data` is. Give `path` or `dataset`."""
+
+    path: Annotated[Address, BeforeValidator(_as_text)] | None = None
+    """A file or folder, relative to the spec file."""
+    dataset: Name | None = None
+    """The id of an uploaded dataset."""
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if bool(self.path) == bool(self.dataset):
+            raise conflict("", "needs either `path` or `dataset`. Write {path: FILE}.")
+        return self
 
 
 def is_address(uri: str) -> bool:
@@ -175,11 +253,24 @@ def as_folder(address: str) -> str:
     return f"{address.removeprefix('file://').rstrip('/')}/"
 
 
+def with_sources(
+    document: dict[str, Any], change: Callable[[dict[str, Any], str], dict[str, Any]]
+) -> dict[str, Any]:
+    """The spec, with `change` made to each section that has a `path`. It is given both."""
+
+    def changed(owner: dict[str, Any]) -> dict[str, Any]:
+        data = owner.get("data")
+        if isinstance(data, dict) and isinstance(path := _as_text(data.get("path")), str) and path:
+            return {**owner, "data": change(data, path)}
+        return owner
+
+    evaluation = document.get("eval")
+    return changed(document) | ({"eval": changed(evaluation)} if type(evaluation) is dict else {})
+
+
 def anchored(document: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """The spec, with a relative `data.path` taken from `folder`."""
-    data = document.get("data")
-    if not (
-        isinstance(data, dict) and isinstance(path := _as_text(data.get("path")), str) and path
-    ):
-        return document
-    return {**document, "data": {**data, "path": str(folder / os.path.expanduser(path))}}  # noqa: PTH111
+    """The spec, with relative paths taken from `folder`."""
+    return with_sources(
+        document,
+        lambda data, path: {**data, "path": str(folder / os.path.expanduser(path))},  # noqa: PTH111
+    )

@@ -119,8 +119,14 @@ _OTHER_NAMES = {
     "resize": "size",
     "delimiter": "separator",
     "sep": "separator",
+    "seq_len": "sequence_length",
+    "block_size": "sequence_length",
+    "context": "sequence_length",
+    "max_grad_norm": "clip",
+    "l2_norm_clip": "clip",
+    "target": "label",
 }
-_EXAMPLES = {"data": "data: {builtin: digits}"}
+_EXAMPLES = {"data": "data: {builtin: digits}", "epsilon": "epsilon: 3"}
 
 
 def _locate(

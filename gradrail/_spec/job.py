@@ -6,8 +6,9 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 from pydantic import Field, ValidationError, model_validator
 
 from .base import NUMERIC, Identifier, Label, Section, StepCount, StepNumber, conflict, suggest
-from .data import Data
+from .data import KINDS, Data, EvalData
 from .optimization import Adam, Clipping, Optimizer, Overrides, Percentile, overridden
+from .privacy import Privacy, check_declared
 
 Accelerator = Literal["cpu", "gpu", "tpu"]
 COLUMN_METRIC = "eval/column/"
@@ -35,12 +36,14 @@ class Checkpoints(Section):
 
 
 class Evaluation(Section):
-    """When the job compares its samples with the data."""
+    """When and on what the job is evaluated."""
 
     every: StepCount = 500
     """Steps between evaluations. The last step is always evaluated."""
     samples: Annotated[int, Field(ge=10, le=10_000), NUMERIC] = 2000
-    """How many samples are drawn, and the most real examples they are compared with."""
+    """The most examples to evaluate on, and how many samples a WGAN draws for it."""
+    data: EvalData | None = None
+    """Takes the place of `data.holdout`. With `privacy`, it must be public."""
 
 
 class Guard(Section):
@@ -101,12 +104,17 @@ class NetworkSettings(NamedTuple):
 class JobSpec(Section):
     """The fields that every task has."""
 
-    # The networks that the task trains. Each may have a field of its name, with overrides.
+    # The networks that the task trains. Only the first sees the data. If there are several, each
+    # has a field of its name, with overrides.
     networks: ClassVar[tuple[str, ...]]
+    data_kinds: ClassVar[tuple[str, ...]] = ("images", "table", "points")
+    # Whether the loss is one, so that 0 is perfect and a new network's is that of chance.
+    cross_entropy: ClassVar[bool] = False
 
     version: Literal[1] = 1
     """The version of the spec format."""
     task: str
+    """`wgan`, `language_model` or `classifier`."""
     name: Label | None = None
     """A label to find the job by. It need not be unique."""
     data: Data
@@ -130,7 +138,9 @@ class JobSpec(Section):
     checkpoints: Checkpoints = Checkpoints()
     """When the job saves its state, model and samples."""
     eval: Evaluation = Evaluation()
-    """When the job compares its samples with the data."""
+    """When and on what the job is evaluated."""
+    privacy: Privacy | None = None
+    """Trains by DP-SGD."""
     guard: Guard = Guard()
     """What counts as trouble, and what is done about it."""
     drill: Drill = Drill()
@@ -142,9 +152,21 @@ class JobSpec(Section):
     init_from: InitFrom | None = None
     """Starts from another job's checkpoint instead of from random weights."""
 
+    @property
+    def is_labelled(self) -> bool:
+        return self.data.conditional
+
+    @property
+    def data_updates_per_step(self) -> int:
+        return 1
+
+    @property
+    def has_unseen_data(self) -> bool:
+        return bool(self.data.holdout or self.eval.data)
+
     def settings(self, network: str) -> NetworkSettings:
         """The shared optimizer and clipping, with what `network` overrides."""
-        own: Overrides = getattr(self, network, Overrides())
+        own: Overrides = getattr(self, network) if self.networks[1:] else Overrides()
         return NetworkSettings(
             overridden("optimizer", self.optimizer, own.optimizer)[0],
             overridden("clipping", self.clipping, own.clipping)[0],
@@ -154,17 +176,22 @@ class JobSpec(Section):
         """Every metric that the job reports, but for those of a table's single columns."""
         each = ("loss", "grad_norm", "clipped", "clip_rate", "clip_threshold", "learning_rate")
         per_network = [f"{network}/{name}" for network in self.networks for name in each]
+        if self.privacy:
+            per_network.remove(f"{self.networks[0]}/loss")
+            per_network += [f"{self.networks[0]}/weight_norm", "privacy/epsilon"]
         return [*per_network, "skipped", "step_ms"]
 
     def weight_shapes(self) -> Mapping[str, Any]:
         """The fields that a fork must share with its parent for the weights to fit."""
-        raise NotImplementedError
+        model = self.model_dump()["model"]
+        own = {f"model.{field}": value for field, value in model.items() if field != "init"}
+        return {"task": self.task, "data": self.data.kind, **own}
 
     @model_validator(mode="after")
     def _resolve_overrides(self) -> Self:
         """Writes out the defaults that an override brings in, so that they too are stored."""
         resolved = {}
-        for network in set(self.networks) & type(self).model_fields.keys():
+        for network in self.networks if self.networks[1:] else ():
             own = {}
             for field, given in getattr(self, network):
                 try:
@@ -173,6 +200,37 @@ class JobSpec(Section):
                     raise NestedError(network, field, error) from None
             resolved[network] = Overrides(**own)
         self.__dict__.update(resolved)
+        return self
+
+    @model_validator(mode="after")
+    def _the_data_suits_the_task(self) -> Self:
+        if self.data.kind not in (None, *self.data_kinds):
+            wanted = " or ".join(KINDS[kind] for kind in self.data_kinds)
+            remedy = "Change the task or the data."
+            raise conflict("data", f"`{self.task}` needs {wanted}, but {self.data.what}. {remedy}")
+        if self.data.holdout and (self.privacy or self.eval.data):
+            why = "scores on private data would leak" if self.privacy else "there is `eval.data`"
+            raise conflict(
+                "data.holdout", f"must be 0, because {why}. Remove it, and evaluate on `eval.data`."
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _privacy_can_be_kept(self) -> Self:
+        if not self.privacy:
+            return self
+        check_declared(self.data, labelled=self.is_labelled)
+        if self.batch_size > (self.privacy.examples or self.batch_size):
+            raise conflict(
+                "batch_size",
+                f"{self.batch_size} is more than the {self.privacy.examples} examples that it is "
+                "sampled from. Use at most that.",
+            )
+        public = self.eval.data
+        if public and (public.path, public.dataset) == (self.data.path, self.data.dataset):
+            raise conflict(
+                "eval.data", "is the private data, whose scores would leak. Give a public set."
+            )
         return self
 
     @model_validator(mode="after")

@@ -1,13 +1,15 @@
-"""Defaults that depend on the data and on the Lipschitz method.
+"""Defaults that depend on the task, the data and the method.
 
-No one set of values trains images, tables and points in the plane well. `benchmarks/quality.py`
-and `benchmarks/own_data.py` measure the ones below.
+No one set of values trains images, tables, text and points in the plane well. The benchmarks
+measure the ones below.
 """
 
 from typing import Any
 
 from .base import choice
 from .data import kind_of
+
+Document = dict[str, Any]
 
 _POINTS = {
     "model": {"architecture": "mlp", "width": 64, "latent": 8},
@@ -20,52 +22,142 @@ _TABLE = {
     "batch_size": 256,
     "steps": 4000,
 }
-# By the data and the Lipschitz method. The digits under the penalty use the fields' defaults.
-RECIPES: dict[tuple[str, str], dict[str, Any]] = {
-    ("digits", "gradient_penalty"): {},
-    ("digits", "weight_clipping"): {"optimizer": {"name": "rmsprop"}},
-    ("images", "gradient_penalty"): _IMAGES,
-    ("images", "weight_clipping"): {**_IMAGES, "optimizer": {"name": "rmsprop"}},
-    ("tables and arrays", "gradient_penalty"): {
-        **_TABLE,
-        "lipschitz": {"method": "gradient_penalty", "weight": 3},
-        "optimizer": {"name": "adam", "learning_rate": 1.5e-3, "beta1": 0, "beta2": 0.99},
+_TABLE_PENALTY = {
+    "lipschitz": {"method": "gradient_penalty", "weight": 3},
+    "optimizer": {"name": "adam", "learning_rate": 1.5e-3, "beta1": 0, "beta2": 0.99},
+}
+_RMSPROP = {"optimizer": {"name": "rmsprop"}}
+_COSINE = {"name": "cosine", "warmup_steps": 100}
+_ADAM = {"name": "adam", "beta1": 0.9, "beta2": 0.99, "schedule": _COSINE}
+_TEXT = {
+    "data": {"holdout": 0.1},
+    "clipping": {"method": "global_norm", "threshold": 1.0},
+    "batch_size": 32,
+}
+_CLASSES = {
+    "data": {"holdout": 0.1},
+    "optimizer": {**_ADAM, "learning_rate": 2e-3},
+    "eval": {"samples": 10_000},
+}
+_PRIVATE = {"data": {"holdout": 0}, "clipping": {"method": "none"}}
+_PRIVATE_CLASSES = {
+    **_PRIVATE,
+    "optimizer": {"name": "sgd", "learning_rate": 2.0, "schedule": {"name": "linear"}},
+    "batch_size": 512,
+    "steps": 400,
+}
+# By task and case. A `privacy` case is laid over the job's other one.
+RECIPES: dict[str, dict[str, Document]] = {
+    "wgan": {
+        "digits, gradient_penalty": {},
+        "digits, weight_clipping": _RMSPROP,
+        "images, gradient_penalty": _IMAGES,
+        "images, weight_clipping": _IMAGES | _RMSPROP,
+        "tables and arrays, gradient_penalty": _TABLE | _TABLE_PENALTY,
+        "tables and arrays, weight_clipping": _TABLE | _RMSPROP,
+        "built-in points, gradient_penalty": {
+            **_POINTS,
+            "lipschitz": {"method": "gradient_penalty", "weight": 0.1},
+            "optimizer": {"name": "adam", "learning_rate": 2e-3},
+        },
+        "built-in points, weight_clipping": {
+            **_POINTS,
+            "lipschitz": {"method": "weight_clipping", "limit": 0.1},
+            "optimizer": {"name": "adam", "learning_rate": 5e-4},
+        },
+        "privacy": {**_PRIVATE, "batch_size": 256, "steps": 1000},
     },
-    ("tables and arrays", "weight_clipping"): {**_TABLE, "optimizer": {"name": "rmsprop"}},
-    ("built-in points", "gradient_penalty"): {
-        **_POINTS,
-        "lipschitz": {"method": "gradient_penalty", "weight": 0.1},
-        "optimizer": {"name": "adam", "learning_rate": 2e-3},
+    "language_model": {
+        "lstm": {**_TEXT, "optimizer": {**_ADAM, "learning_rate": 6e-3}, "steps": 3000},
+        "transformer": {**_TEXT, "optimizer": {**_ADAM, "learning_rate": 6e-3}, "steps": 2000},
+        "privacy": {**_PRIVATE, "batch_size": 256, "steps": 500},
     },
-    ("built-in points", "weight_clipping"): {
-        **_POINTS,
-        "lipschitz": {"method": "weight_clipping", "limit": 0.1},
-        "optimizer": {"name": "adam", "learning_rate": 5e-4},
+    "classifier": {
+        "images": {**_CLASSES, "model": {"architecture": "cnn"}},
+        "tables and arrays": {**_CLASSES, "model": {"architecture": "mlp"}},
+        "privacy, images": {
+            **_PRIVATE_CLASSES,
+            "model": {"architecture": "cnn", "width": 16, "activation": "tanh"},
+        },
+        "privacy, tables and arrays": {
+            **_PRIVATE_CLASSES,
+            "model": {"architecture": "mlp", "width": 64, "depth": 1},
+        },
     },
 }
-_TAGS = {"model": "architecture", "lipschitz": "method", "optimizer": "name"}
+_TAGS = {"model": "architecture", "lipschitz": "method", "optimizer": "name", "clipping": "method"}
+_ADAMS = ("adam", "adamw")
 
 
-def with_recipe(spec: dict[str, Any]) -> dict[str, Any]:
+def wgan_recipe(spec: Document) -> Document:
     """`spec`, with the recipe that suits it filling in what it leaves out."""
-    data = spec["data"] if isinstance(spec.get("data"), dict) else {}
-    if data.get("builtin"):
-        kind = "digits" if kind_of(data) == "images" else "built-in points"
-    else:
-        kind = "images" if kind_of(data) == "images" else "tables and arrays"
+    kind = _family(spec)
+    if _section(spec, "data").get("builtin"):
+        kind = "digits" if kind == "images" else "built-in points"
     clipped = _named(spec.get("lipschitz"), "method") == "weight_clipping"
-    return _fill(spec, RECIPES[kind, "weight_clipping" if clipped else "gradient_penalty"])
+    method = "weight_clipping" if clipped else "gradient_penalty"
+    return _with(spec, RECIPES["wgan"][f"{kind}, {method}"], RECIPES["wgan"]["privacy"])
+
+
+def language_model_recipe(spec: Document) -> Document:
+    data, cases = _section(spec, "data"), RECIPES["language_model"]
+    implied = {} if data.get("builtin") else {"kind": "text"}
+    if spec.get("privacy") and not data.get("vocabulary"):
+        implied["tokens"] = "bytes"
+    is_transformer = _named(spec.get("model"), "architecture") == "transformer"
+    recipe = cases["transformer" if is_transformer else "lstm"]
+    return _with(_with_data(spec, implied), recipe, cases["privacy"])
+
+
+def classifier_recipe(spec: Document) -> Document:
+    family, cases = _family(spec), RECIPES["classifier"]
+    if spec.get("privacy") and family == "images" and not spec["data"].get("builtin"):
+        spec = _with_data(spec, {"classes": 10})
+    return _with(spec, cases[family], cases[f"privacy, {family}"])
+
+
+def _family(spec: Document) -> str:
+    return "images" if kind_of(_section(spec, "data")) == "images" else "tables and arrays"
+
+
+def _with(spec: Document, recipe: Document, private: Document) -> Document:
+    if _section(spec, "eval").get("data"):
+        recipe = {**recipe, "data": {"holdout": 0}}
+    if spec.get("privacy"):
+        recipe = {**recipe, **private}
+        if type(examples := _section(spec, "privacy").get("examples")) is int:
+            recipe["batch_size"] = min(recipe["batch_size"], max(examples // 4, 1))
+    filled = {**recipe, **spec}
+    for field in recipe.keys() & spec.keys():
+        if isinstance(recipe[field], dict) and isinstance(spec[field], dict | str):
+            filled[field] = _filled(field, spec[field], recipe[field])
+    if "data" not in spec:
+        filled.pop("data", None)
+    return filled
+
+
+def _filled(field: str, given: Document | str, recipe: Document) -> Document | str:
+    if field not in _TAGS:
+        return {**recipe, **given} if isinstance(given, dict) else given
+    tag = _TAGS[field]
+    own = given if isinstance(given, dict) else {tag: given}
+    variant = _named(own, tag) or ("global_norm" if field == "clipping" else recipe[tag])
+    if variant == recipe[tag] or (variant in _ADAMS and recipe[tag] in _ADAMS):
+        return {**recipe, **own}
+    # A recipe's values are for its own variant: Adam's learning rate is no use to SGD.
+    return {**{key: recipe[key] for key in recipe.keys() & {"schedule"}}, **own}
+
+
+def _with_data(spec: Document, implied: Document) -> Document:
+    data = spec.get("data")
+    if not isinstance(data, dict):
+        return spec
+    return {**spec, "data": data | {key: data.get(key) or value for key, value in implied.items()}}
+
+
+def _section(spec: Document, field: str) -> Document:
+    return section if isinstance(section := spec.get(field), dict) else {}
 
 
 def _named(section: Any, tag: str) -> Any:
     return choice(section.get(tag) if isinstance(section, dict) else section)
-
-
-def _fill(given: dict[str, Any], recipe: dict[str, Any]) -> dict[str, Any]:
-    filled = {**recipe, **given}
-    for field in recipe.keys() & given.keys() & _TAGS.keys():
-        section, tag = given[field], _TAGS[field]
-        # A recipe's values are for its own variant: Adam's learning rate is no use to SGD.
-        if _named(section, tag) in (None, recipe[field][tag]) and isinstance(section, dict | str):
-            filled[field] = {**recipe[field], **(section if isinstance(section, dict) else {})}
-    return filled

@@ -9,7 +9,7 @@ from .base import NUMERIC, Decay, NonNegative, Positive, Section, conflict, vari
 from .job import JobSpec
 from .networks import Dcgan, Mlp, Model, Resnet
 from .optimization import Overrides
-from .recipes import with_recipe
+from .recipes import wgan_recipe
 
 # The Fréchet distance is named for the space that it is measured in.
 FRECHET = {
@@ -50,7 +50,6 @@ class WganSpec(JobSpec):
     networks: ClassVar[tuple[str, ...]] = ("critic", "generator")
 
     task: Literal["wgan"]
-    """What kind of model to train."""
     model: Model = Mlp()
     """The generator and the critic."""
     lipschitz: Annotated[
@@ -68,29 +67,34 @@ class WganSpec(JobSpec):
     generator: Overrides = Overrides()
     """`optimizer` and `clipping` for the generator alone."""
 
+    @property
+    def data_updates_per_step(self) -> int:
+        return self.critic_steps
+
     def metric_names(self) -> list[str]:
-        names = [*super().metric_names(), "wasserstein", "critic/real", "critic/fake"]
+        names = super().metric_names()
         penalised = isinstance(self.lipschitz, GradientPenalty)
-        names += ["penalty", "critic/input_grad_norm"] if penalised else ["critic/weights_at_limit"]
+        names += ["critic/weights_at_limit"] * (not penalised)
+        if not self.privacy:
+            names += ["wasserstein", "critic/real", "critic/fake"]
+            names += ["penalty", "critic/input_grad_norm"] * penalised
+            names += ["eval/critic_overfit"] * self.has_unseen_data
+        elif not self.eval.data:
+            return names
         names += ["eval/precision", "eval/recall", "eval/diversity", "eval/mode_coverage"]
         names += [name for kind, name in FRECHET.items() if self.data.kind in (None, kind)]
-        if self.data.holdout:
-            names += ["eval/critic_gap", "eval/critic_overfit"]
+        names += ["eval/critic_gap"] * self.has_unseen_data
         if self.data.kind in (None, "table"):
             names += ["eval/detection", "eval/column_distance"]
         return names
 
     def weight_shapes(self) -> Mapping[str, Any]:
-        return {
-            "data": self.data.kind,
-            "data.conditional": self.data.conditional,
-            **{f"model.{field}": value for field, value in self.model if field != "init"},
-        }
+        return {**super().weight_shapes(), "data.conditional": self.data.conditional}
 
     @model_validator(mode="before")
     @classmethod
     def _apply_recipe(cls, values: Any) -> Any:
-        return with_recipe(values) if isinstance(values, dict) else values
+        return wgan_recipe(values) if isinstance(values, dict) else values
 
     @model_validator(mode="after")
     def _convolutions_fit_the_data(self) -> Self:

@@ -4,14 +4,14 @@ from contextlib import suppress
 
 from sqlalchemy import delete, select
 
-from gradrail._protocol import STATE_FILE, Assignment, Claim, Start, WorkerInfo
+from gradrail._protocol import STATE_FILE, Assignment, Claim, Start, WorkerInfo, uploads_of
 from gradrail.resources import Dataset
 
 from .. import datasets
 from ..context import Service, Transaction
 from ..refusals import NotFound
 from ..storage.tables import JobRow, WorkerRow
-from . import checkpoints, placement, states, tunings
+from . import budgets, checkpoints, placement, states, tunings
 
 
 def claim(service: Service, request: Claim) -> Assignment | None:
@@ -39,7 +39,8 @@ def claim(service: Service, request: Claim) -> Assignment | None:
             accelerator=request.worker.accelerator,
             replicas=job.replicas_in_use,
             start=_start(tx, job),
-            dataset=_dataset(tx, job),
+            datasets=_datasets(tx, job),
+            ledger=budgets.of(job),
             tunings=tunings.of(job),
             backoff=job.backoff,
             data_salt=job.data_salt,
@@ -69,10 +70,12 @@ def _lease(tx: Transaction, job: JobRow, worker: WorkerRow, key: str) -> None:
     states.move(tx, job, "running")
 
 
-def _dataset(tx: Transaction, job: JobRow) -> Dataset | None:
-    with suppress(NotFound):  # it was found damaged, which the worker reports
-        return datasets.find(tx.session, job.spec["data"].get("dataset") or "")
-    return None
+def _datasets(tx: Transaction, job: JobRow) -> dict[str, Dataset]:
+    found = {}
+    for file, dataset_id in uploads_of(job.spec).items():
+        with suppress(NotFound):  # it was found damaged, which the worker reports
+            found[file] = datasets.find(tx.session, dataset_id)
+    return found
 
 
 def _start(tx: Transaction, job: JobRow) -> Start | None:

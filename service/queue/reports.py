@@ -5,7 +5,17 @@ from typing import BinaryIO
 from sqlalchemy import update
 
 from gradrail._files import describe_stream
-from gradrail._protocol import STATE_FILE, Applied, Block, Commands, Ended, Raised, Report, Saved
+from gradrail._protocol import (
+    STATE_FILE,
+    Applied,
+    Block,
+    Commands,
+    Ended,
+    Raised,
+    Report,
+    Saved,
+    uploads_of,
+)
 from gradrail.errors import SpecError
 
 from .. import datasets
@@ -13,7 +23,7 @@ from ..context import Service, Transaction, find_job
 from ..refusals import Conflict, Gone
 from ..storage.files import job_key
 from ..storage.tables import JobRow, WorkerRow
-from . import checkpoints, endings, journal, recovery, states, targets, tunings
+from . import budgets, checkpoints, endings, journal, recovery, states, targets, tunings
 from .submission import INHERITED
 
 
@@ -69,11 +79,11 @@ def open_start(service: Service, job_id: str, attempt: int) -> BinaryIO:
         raise Gone("The state is missing from the file store.") from None
 
 
-def open_dataset(service: Service, job_id: str, attempt: int) -> BinaryIO:
+def open_dataset(service: Service, job_id: str, attempt: int, file: str) -> BinaryIO:
     with service.database.reading() as session:
         job = find_job(session, job_id)
         _check_lease(job, attempt)
-        dataset = datasets.find(session, job.spec["data"].get("dataset") or "")
+        dataset = datasets.find(session, uploads_of(job.spec).get(file, ""))
     return datasets.open_intact(service, dataset)
 
 
@@ -96,6 +106,7 @@ def _take(tx: Transaction, job: JobRow, message: Block | Raised | Applied | Save
         case Block():
             if message.first_step != job.step + 1:
                 raise SpecError.at("first_step", f"is {message.first_step}, not {job.step + 1}.")
+            budgets.charge(job, message)
             journal.record_steps(tx, job, message)
             job.stalls_at = tx.now + job.spec["guard"]["stall_seconds"]
         case Raised():
@@ -113,8 +124,12 @@ def _take(tx: Transaction, job: JobRow, message: Block | Raised | Applied | Save
 def _end_attempt(tx: Transaction, job: JobRow, ended: Ended) -> None:
     steps = job.spec["steps"]
     match ended.outcome:
-        case "finished" if job.step >= steps:
+        case "finished" | "spent" if job.step >= steps:
             endings.complete(tx, job)
+        case "spent":
+            budget = job.spec["privacy"]["epsilon"]
+            reason = f"Its privacy budget of {budget:g} was spent at step {job.step} of {steps}."
+            endings.succeed(tx, job, "budget_spent", reason)
         case "finished" | "stopped" if targets.is_out_of_hours(job) and job.stop_for != "pause":
             reason = f"Stopped at its `device_hours` limit, at step {job.step} of {steps}."
             endings.succeed(tx, job, "budget_spent", reason)

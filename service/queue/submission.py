@@ -3,14 +3,15 @@
 import secrets
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 from sqlalchemy import select
 from sqlalchemy.exc import IntegrityError
 
-from gradrail._protocol import STATE_FILE
+from gradrail._formats import Kind, can_be
+from gradrail._protocol import STATE_FILE, Ledger
 from gradrail._spec import Spec, parse_spec
-from gradrail._spec.data import KINDS
+from gradrail._spec.data import KINDS, Data, EvalData
 from gradrail._spec.job import InitFrom
 from gradrail._spec.needs import needs
 from gradrail.errors import SpecError
@@ -21,15 +22,29 @@ from ..context import Service, find_job
 from ..refusals import NotFound
 from ..storage.files import job_key
 from ..storage.tables import CheckpointRow, JobRow
-from . import checkpoints, placement, states
+from . import budgets, checkpoints, placement, states
 
 INHERITED = "inherited"
 
 
-def resolve(service: Service, document: Mapping[str, Any]) -> tuple[Spec, CheckpointRow | None]:
-    """The spec with its defaults and, for a fork, the checkpoint that it starts from."""
+class Resolved(NamedTuple):
+    spec: Spec
+    """With its defaults."""
+    source: CheckpointRow | None
+    """The checkpoint that a fork starts from."""
+    ledger: Ledger | None
+
+
+def resolve(service: Service, document: Mapping[str, Any]) -> Resolved:
     spec = _with_its_data(service, document)
     _check_provided(service, spec)
+    # The checkpoint is chosen first, so that the ledger has at least the steps that led to it.
+    spec, source = _with_its_origin(service, spec)
+    spec, ledger = budgets.open_for(service, spec)
+    return Resolved(spec, source, ledger)
+
+
+def _with_its_origin(service: Service, spec: Spec) -> tuple[Spec, CheckpointRow | None]:
     if not spec.init_from:
         return spec, None
     with service.database.reading() as session:
@@ -64,7 +79,7 @@ def submit(
     """Returns the job's id, and whether the job is new."""
     if first := _submitted_with(service, idempotency_key):
         return first, False
-    spec, source = resolve(service, document)
+    spec, source, ledger = resolve(service, document)
     job_id = secrets.token_hex(6)
     inherited = (
         _inherit(service, spec.init_from, source, job_id) if spec.init_from and source else None
@@ -79,6 +94,7 @@ def submit(
                 initial_spec=resolved,
                 spec=resolved,
                 inherited=inherited and inherited.model_dump(),
+                ledger=ledger and ledger.model_dump(),
                 name=spec.name,
                 priority=spec.priority,
                 accelerator=spec.resources.accelerator,
@@ -103,25 +119,39 @@ def submit(
 def _with_its_data(service: Service, document: Mapping[str, Any]) -> Spec:
     """The defaults depend on what an upload holds, which only the server knows."""
     spec = parse_spec(document)
-    if spec.data.path:
+    if found := _kind_of_upload(service, spec.data, "data"):
+        if not can_be(found, spec.data.kind):
+            raise SpecError.at(
+                "data.kind" if document["data"].get("kind") else "data",
+                f"the upload holds {KINDS[found]}, and not {KINDS[str(spec.data.kind)]}. "
+                "Leave `data.kind` out, or change the task.",
+            )
+        kind = spec.data.kind or ("table" if found == "text" else found)
+        spec = parse_spec(document := {**document, "data": {**document["data"], "kind": kind}})
+    public = spec.eval.data and _kind_of_upload(service, spec.eval.data, "eval.data")
+    if public and not can_be(public, spec.data.kind):
+        raise SpecError.at("eval.data", f"holds {KINDS[public]}, but {spec.data.what}.")
+    if spec.privacy and not spec.privacy.examples:
+        privacy = {**document["privacy"], "examples": budgets.count_examples(service, spec)}
+        return parse_spec({**document, "privacy": privacy})
+    return spec
+
+
+def _kind_of_upload(service: Service, data: Data | EvalData, field: str) -> Kind | None:
+    if data.path:
         raise SpecError.at(
-            "data.path",
+            f"{field}.path",
             "names a file on your machine, which the server cannot read. Submit the spec with "
             "`gradrail` or its Python client, or post the file to /datasets and name its id "
-            "in `data.dataset`.",
+            f"in `{field}.dataset`.",
         )
-    if not spec.data.dataset:
-        return spec
+    if not data.dataset:
+        return None
     with service.database.reading() as session:
         try:
-            dataset = datasets.find(session, spec.data.dataset)
+            return cast(Kind, datasets.find(session, data.dataset).kind)
         except NotFound as error:
-            raise SpecError.at("data.dataset", str(error)) from None
-    if spec.data.kind not in (None, dataset.kind):
-        raise SpecError.at(
-            "data.kind", f"{dataset.filename} holds {KINDS[dataset.kind]}. Leave `kind` out."
-        )
-    return parse_spec({**document, "data": {**document["data"], "kind": dataset.kind}})
+            raise SpecError.at(f"{field}.dataset", str(error)) from None
 
 
 def _check_provided(service: Service, spec: Spec) -> None:

@@ -5,6 +5,7 @@ import statistics
 
 from sqlalchemy.orm import Session
 
+from gradrail._protocol import EPSILON
 from gradrail.resources import Target
 
 from ..history import current_steps
@@ -25,9 +26,10 @@ def measure(session: Session, job: JobRow, step: int) -> list[Target]:
         return []
     steps = current_steps(session, job, max(step - _WINDOW_STEPS, 0), min(step, _WINDOW_STEPS))
     targets = []
+    totals = {"device_hours": job.device_seconds / 3600, EPSILON: (job.ledger or {}).get("epsilon")}
     for metric, bounds in job.spec["targets"].items():
-        value: float | None = job.device_seconds / 3600
-        if metric != "device_hours":
+        value = totals.get(metric)
+        if metric not in totals:
             window = steps[-1:] if metric.startswith("eval/") else steps
             values = [row[metric] for row in window if not math.isnan(row.get(metric, math.nan))]
             value = statistics.median(values) if values else None

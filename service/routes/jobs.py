@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Header, Query, Response
 from fastapi.responses import JSONResponse
 
-from gradrail._spec import Spec
+from gradrail._spec import TASKS, Spec
 from gradrail._spec.base import NO_CONTROL_CHARACTERS
 from gradrail.resources import Job, JobState, Page
 
@@ -18,6 +18,11 @@ router = APIRouter(tags=["jobs"])
 
 _EXAMPLES = {
     "Defaults": {"task": "wgan", "data": {"builtin": "digits"}},
+    "A private classifier": {
+        "task": "classifier",
+        "data": {"builtin": "digits"},
+        "privacy": {"epsilon": 3},
+    },
     "Two replicas and a fixed clip threshold": {
         "task": "wgan",
         "name": "ring",
@@ -40,7 +45,7 @@ _EXAMPLES = {
         413: documented(bad_request="The spec is too large.")[400],
     },
     openapi_extra=request_body(
-        {"$ref": f"#/components/schemas/{Spec.__name__}"},
+        {"oneOf": [{"$ref": f"#/components/schemas/{t.__name__}"} for t in TASKS.values()]},
         _EXAMPLES,
         "application/json",
         "application/yaml",
@@ -65,7 +70,7 @@ def submit_job(
 ) -> Job | Response:
     """Validates the spec in the body, JSON or YAML, and queues it."""
     if dry_run:
-        return JSONResponse(submission.resolve(service, document)[0].model_dump(mode="json"))
+        return JSONResponse(submission.resolve(service, document).spec.model_dump(mode="json"))
     job_id, is_new = submission.submit(service, document, idempotency_key)
     response.status_code = 201 if is_new else 200
     response.headers["Location"] = f"/jobs/{job_id}"

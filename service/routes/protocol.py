@@ -50,9 +50,11 @@ def download_start(service: TheService, job_id: JobId, attempt: int) -> Streamin
     return StreamingResponse(chunks(reports.open_start(service, job_id, attempt)))
 
 
-@router.get(f"{_ATTEMPT}/dataset")
-def download_dataset(service: TheService, job_id: JobId, attempt: int) -> StreamingResponse:
-    return StreamingResponse(chunks(reports.open_dataset(service, job_id, attempt)))
+@router.get(_ATTEMPT + "/datasets/{name}")
+def download_dataset(
+    service: TheService, job_id: JobId, attempt: int, name: Name
+) -> StreamingResponse:
+    return StreamingResponse(chunks(reports.open_dataset(service, job_id, attempt, name)))
 
 
 @router.put(_ATTEMPT + "/checkpoints/{step}/{name}", status_code=204)

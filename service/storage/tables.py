@@ -79,6 +79,7 @@ class JobRow(Base):
     retried_from: Mapped[int | None]  # the step that the last divergence went back to
     lost_attempts: Mapped[int] = mapped_column(default=0)  # since the last new checkpoint
     device_seconds: Mapped[float] = mapped_column(default=0.0)
+    ledger: Mapped[dict[str, Any] | None]  # of a private job
 
     result: Mapped[dict[str, Any] | None]
     targets: Mapped[list[dict[str, Any]]] = mapped_column(default=list)

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from tests.support.cluster import Cluster, upload_peaks
-from tests.support.data import light_and_dark, people, write_folder
-from tests.support.specs import tiny
+from tests.support.data import light_and_dark, people, verses, write_folder
+from tests.support.specs import tiny, tiny_classifier, tiny_language_model
 
 EXAMPLES = Path(__file__).parents[2] / "examples/own-data"
 pytestmark = pytest.mark.xdist_group("own data")
@@ -80,3 +80,37 @@ def test_run_says_at_once_what_its_worker_lacks(cluster):
 def test_a_tenfold_upload_does_not_raise_the_servers_peak_memory(tmp_path):
     small, large = upload_peaks(tmp_path, 20 * 2**20, 200 * 2**20)
     assert large - small < 8 * 2**20
+
+
+def test_a_language_model_goes_on_from_a_prompt(cluster):
+    (cluster.folder / "verses.txt").write_text(verses(), "utf-8")
+    spec = tiny_language_model(data={"dataset": None, "path": cluster.folder / "verses.txt"})
+    job = cluster.client.wait(cluster.client.submit(spec))
+    assert job.result.files == ["data.json", "model.keras", "samples.txt"], job.reason
+    done = cluster.command("sample", job.id, "-n", 40, "--prompt", "猫が", "--out", "more.txt")
+    assert (done.returncode, done.stderr) == (0, "")
+    text = (cluster.folder / "more.txt").read_text("utf-8")
+    assert (text[:2], len(text)) == ("猫が", 42)
+
+
+def test_a_private_classifier_pays_for_the_steps_that_it_rolls_back(cluster):
+    for name, count in (("secret", 400), ("public", 20)):
+        write_folder(cluster.folder / name, light_and_dark(count))
+    data = {"builtin": None, "path": cluster.folder / "secret", "classes": ["dark", "light"]}
+    spec = tiny_classifier(
+        data={**data, "size": 8, "channels": 1},
+        eval={"data": {"path": cluster.folder / "public"}},
+        privacy={"epsilon": 3},
+        optimizer={"learning_rate": 0.2},
+        steps=60,
+        checkpoints={"every": 20},
+        drill={"nan_steps": [31, 32, 33, 34, 35]},
+    )
+    job = cluster.client.wait(cluster.client.submit(spec))
+    assert (job.state, job.reason_code, job.result.step) == ("succeeded", "budget_spent", 45)
+    spent = [step["privacy/epsilon"] for step in cluster.client.metrics(job, superseded=True)]
+    assert (len(spent), spent) == (60, sorted(spent))
+    assert 2.98 < spent[-1] == job.epsilon_spent <= 3
+    assert job.latest["eval/accuracy"] == 1
+    assert cluster.command("predict", job.id, "public", "--out", "p.csv").returncode == 0
+    assert "\nlight/00.png,light," in (cluster.folder / "p.csv").read_text()

@@ -60,7 +60,7 @@ def test_an_upload_past_the_limit_or_in_a_form_is_refused(http, client, monkeypa
 @pytest.mark.parametrize(
     ("filename", "content", "kind", "architecture"),
     [
-        ("export.txt", TABLE, "table", "mlp"),
+        ("export.txt", TABLE, "text", "mlp"),
         ("archive.zip", zipped("export/t.CSV", "README"), "table", "mlp"),
         ("book", zipped("xl/workbook.xml"), "table", "mlp"),
         ("pets.zip", zipped("labels.csv", "cat/1.JPG"), "images", "dcgan"),
@@ -76,7 +76,7 @@ def test_the_defaults_follow_what_an_upload_holds(
 ):
     dataset = upload(http, content, filename).json()
     spec = client.validate({"task": "wgan", "data": {"dataset": dataset["id"]}})
-    assert (dataset["kind"], spec["data"]["kind"]) == (kind, kind)
+    assert (dataset["kind"], spec["data"]["kind"]) == (kind, kind.replace("text", "table"))
     assert spec["model"]["architecture"] == architecture
 
 
@@ -131,11 +131,11 @@ def test_a_damaged_dataset_is_uploaded_again_by_the_next_submission(
     (tmp_path / "t.csv").write_bytes(TABLE)
     spec = {"task": "wgan", "data": {"path": tmp_path / "t.csv"}}
     job = client.submit(spec)
-    (tmp_path / "files/datasets" / worker.claim().dataset.id).write_bytes(TABLE.upper())
+    (tmp_path / "files/datasets" / worker.claim().datasets["dataset"].id).write_bytes(TABLE.upper())
     with pytest.raises(Gone, match=r"t\.csv is missing from the file store or damaged"):
-        reports.open_dataset(service, job.id, 1)
+        reports.open_dataset(service, job.id, 1, "dataset")
     client.submit(spec)
-    with reports.open_dataset(service, job.id, 1) as file:
+    with reports.open_dataset(service, job.id, 1, "dataset") as file:
         assert file.read() == TABLE
 
 

@@ -59,6 +59,12 @@ def light_and_dark(count=24, side=8):
     }
 
 
+def verses(count=400):
+    """Lines in several scripts, in which only the start of a line is hard to predict."""
+    lines = ["the cat sat\n", "猫が座った\n", "кот сидел\n", "été 🐈\n"]
+    return "".join(np.random.default_rng(0).choice(lines, count))
+
+
 def people(count=300):
     """A header and rows with every type of column, in which `plan` decides `spent`."""
     random, rows = np.random.default_rng(0), [["age", "spent", "joined", "plan", "=note", "kids"]]

@@ -17,6 +17,17 @@ def tiny(**changes):
     return merge(TINY, changes)
 
 
+def tiny_classifier(**changes):
+    spec = {"task": "classifier", "data": {"builtin": "digits"}, "batch_size": 16, "steps": 20}
+    return merge({**spec, "model": {"architecture": "cnn", "width": 4}}, changes)
+
+
+def tiny_language_model(architecture="lstm", **changes):
+    model = {"architecture": architecture, "width": 16, "depth": 2, "sequence_length": 8}
+    spec = {"task": "language_model", "data": {"dataset": "0"}, "batch_size": 16, "steps": 20}
+    return merge({**spec, "model": model, "eval": {"samples": 50}}, changes)
+
+
 def untimed(steps):
     """Steps as text without their times, so that equal means bit for bit, NaN included."""
     return [{k: repr(v) for k, v in step.items() if k != "step_ms"} for step in steps]

@@ -4,7 +4,16 @@ import shutil
 
 import numpy as np
 
-from gradrail._protocol import DATASET_FILE, STATE_FILE, Assignment, Commands, Start
+from gradrail._accounting import open_ledger
+from gradrail._protocol import (
+    DATASET_FILE,
+    EVAL_DATASET_FILE,
+    STATE_FILE,
+    Assignment,
+    Commands,
+    Start,
+)
+from gradrail._spec import parse_spec
 from gradrail.resources import Dataset
 from gradrail.service.storage import blocks
 from gradrail.trainer.devices import split_cpu
@@ -25,6 +34,7 @@ class Run:
         commands=Commands,
         block_seconds=BLOCK_SECONDS,
         upload=None,
+        public=None,
         site=None,
         **assignment,
     ):
@@ -36,10 +46,16 @@ class Run:
             shutil.copy(run.folder / str(step) / STATE_FILE, folder)
             state = run.saved[step].files[STATE_FILE]
             start = Start(step=0 if inherited else step, state=state, inherited=inherited)
-        if upload:
-            (folder / DATASET_FILE).symlink_to(upload)
-            known = {"id": "0", "size": 0, "kind": spec["data"]["kind"], "created_at": 0}
-            assignment["dataset"] = Dataset(filename=upload.name, **known)
+        uploads = {DATASET_FILE: upload, EVAL_DATASET_FILE: public}
+        for file, path in uploads.items():
+            if path:
+                (folder / file).symlink_to(path)
+                dataset = Dataset(id="0", filename=path.name, size=0, kind="", created_at=0)
+                assignment.setdefault("datasets", {})[file] = dataset
+        if spec.get("privacy") and "ledger" not in assignment:
+            settled, assignment["ledger"] = open_ledger(parse_spec(spec))
+            self.spec = spec = settled.model_dump(mode="json")
+        self.ledger = assignment.get("ledger")
         job = Assignment(spec=spec, start=start, **assignment)
         self.messages = list(train(job, folder, commands, block_seconds, site))
         self.ending = self.messages[-1]
@@ -57,21 +73,21 @@ class Run:
         return read_arrays(self.folder / str(step) / STATE_FILE)
 
 
-def assert_replicas_agree(folder, counts, given=None, **changes):
+def assert_replicas_agree(folder, counts, given=None, base=tiny, **changes):
     """`given` is for `Run`, and `changes` are to the spec."""
     # 50 examples: 2 replicas divide them, and 3 and 8 do not. The eighth has one and six paddings.
-    spec = tiny(
+    spec = base(
         batch_size=50,
         steps=10,
-        optimizer={"name": "sgd", "learning_rate": 0.1, "momentum": 0.5},
+        optimizer={"name": "sgd", "learning_rate": 0.1, "momentum": 0.5, "schedule": "constant"},
         clipping={"method": "global_norm", "threshold": 0.05},
         **changes,
     )
     alone = Run(spec, folder / "1", **given or {})
-    assert alone.column("critic/clipped") == alone.column("generator/clipped") == [1.0] * 10
-    assert not np.allclose(
-        alone.state(0)["critic/weights"], alone.state(10)["critic/weights"], atol=1e-3
-    )
+    for network in parse_spec(spec).networks:
+        assert alone.column(f"{network}/clipped") == [1.0] * 10
+        before, after = (alone.state(step)[f"{network}/weights"] for step in (0, 10))
+        assert not np.allclose(before, after, atol=1e-3)
     for replicas in counts:
         shared = Run(spec, folder / str(replicas), replicas=replicas, **given or {})
         for name in alone.steps[0].keys() - {"step_ms"}:

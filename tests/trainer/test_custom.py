@@ -136,3 +136,17 @@ def test_a_generator_that_ignores_its_latent_raises_mode_collapse(plugin, tmp_pa
     run = Run(spec, tmp_path / "run", site=plugin("Rescaling(0, 1)"))
     assert [(alert.kind, alert.step) for alert in run.alerts] == [("mode_collapse", 10)]
     assert run.ending.outcome == "finished"
+
+
+PRIVATE = {"privacy": {"epsilon": 3, "examples": 1797}, "lipschitz": "weight_clipping"}
+
+
+def test_with_privacy_a_layer_that_couples_examples_is_refused(plugin):
+    with pytest.raises(InputError, match="may affect no gradient but its own"):
+        build(plugin(critic="BatchNormalization()"), **PRIVATE)
+
+
+def test_a_private_critic_may_have_dropout(plugin, tmp_path):
+    spec = tiny(model=model(), steps=2, critic_steps=1, **PRIVATE)
+    run = Run(spec, tmp_path / "run", site=plugin("BatchNormalization()", "Dropout(0.5)"))
+    assert (run.ending.outcome, run.column("skipped")) == ("finished", [0, 0])

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 from gradrail._protocol import Assignment, Site
-from gradrail.trainer.data.batches import Batches
+from gradrail.trainer.data.batches import Batches, Epochs
 from gradrail.trainer.devices import make_strategy
 from gradrail.trainer.plan import Plan
 from gradrail.trainer.step.engine import Engine, Feed
@@ -54,8 +54,8 @@ def test_replicas_agree_on_a_table(tmp_path):
 def test_a_nan_on_one_replica_changes_nothing_on_any():
     plan = Plan(Assignment(spec=tiny(drill={"nan_steps": [2]})))
     task = make_task(plan.initial, read_builtin("digits"), Site())
-    engine = Engine(task, plan.initial, make_strategy("cpu", 3))
-    batches = Batches(task.data, 16, 2, seed=0)
+    engine = Engine(task, plan.initial, make_strategy("cpu", 3), 16)
+    batches = Batches(task.data, Epochs(16, seed=0), 2)
 
     def feed(step):
         steps = range(step, step + 1)

@@ -126,7 +126,7 @@ def checked_labels(arrays: Arrays) -> Array:
     source, examples, labels = arrays
     if labels is None:
         raise InputError(
-            f"{source} has no labels, which `data.conditional` needs. Use an `.npz` or a folder "
+            f"{source} has no labels, which this job needs. Use an `.npz` or a folder "
             "that holds them too."
         )
     if labels.ndim == 2 and labels.shape[1] > 1 and np.isin(labels, (0, 1)).all():

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from gradrail._spec.data import MAX_CLASSES
+
 from ..errors import InputError
 from .encoding import Array, Encoding, Random
 
 MIN_EXAMPLES = 8
-MAX_CLASSES = 1000
 
 
 class Examples(Protocol):
@@ -33,7 +34,7 @@ class Labels(NamedTuple):
         if len(names) > MAX_CLASSES:
             raise InputError(
                 f"{source} has {len(names):,} classes, above the limit of {MAX_CLASSES:,}. "
-                "Check `data.label`, or remove `data.conditional`."
+                "Check `data.label`."
             )
         return cls(
             indices.astype(np.int32), dict(zip(map(str, names), counts.tolist(), strict=True))
@@ -45,11 +46,16 @@ class Dataset:
     examples: Examples
     encoding: Encoding
     labels: Array | None = None
-    """For a conditional job, each example's index among the encoding's classes."""
+    """If the job uses classes, each example's index among the encoding's classes."""
     holdout: float = 0.0
     augment: Callable[[Array, Random], Array] | None = None
     version: str = ""
     """For data that could change between attempts, something that would then change too."""
+    names: Sequence[str] = ()
+    """If the examples are files, their names."""
+    test: "Dataset | None" = None
+    """Examples to evaluate on, in place of a held-out share."""
+    is_private: bool = False
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -68,6 +74,15 @@ class Dataset:
     def take(self, indices: Array, random: Random) -> Array:
         examples = self.examples[indices]
         return self.augment(examples, random) if self.augment else examples
+
+    def unseen(self, most: int) -> tuple[Array, Array | None] | None:
+        """Examples that are never trained on, and their labels; the same at every call."""
+        source, indices = self, self.held_out
+        if self.test:
+            source, indices = self.test, np.random.default_rng(0).permutation(self.test.training)
+        if not len(indices := indices[:most]):
+            return None
+        return source.take(indices, np.random.default_rng(0)), source.labels_of(indices)
 
     def labels_of(self, indices: Array) -> Array | None:
         return None if self.labels is None else self.labels[indices]

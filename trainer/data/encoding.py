@@ -23,10 +23,10 @@ class Encoding(BaseModel):
     shape: list[int]
     """Of one example, as the networks see it."""
     classes: dict[str, int] = {}
-    """For a conditional job, each class in the order of its index, and its count in the data."""
+    """If the job uses classes, each in the order of its index, and its weight in the data."""
 
     @abstractmethod
-    def encode(self, examples: Array, random: Random) -> NDArray[np.float32]: ...
+    def encode(self, examples: Array, random: Random) -> Array: ...
 
     def decode(self, outputs: Array, labels: Array | None, random: Random) -> Any:
         """Samples as users get them, from the outputs of the exported model."""

@@ -1,11 +1,12 @@
 """Turns a spec's `data` into a data set, by the reader that its format calls for."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from gradrail._formats import PICTURE_ENDINGS, TABLE_ENDINGS, format_of, kind_of_file
+from gradrail._formats import PICTURE_ENDINGS, TABLE_ENDINGS, can_be, format_of, kind_of_file
 from gradrail._protocol import Site
 from gradrail._spec.data import KINDS, Data
 
@@ -18,17 +19,33 @@ from .encoding import Points
 from .images import in_memory, streamed
 from .locations import Listing, locate
 
+TableReader = Callable[[File, Data], Dataset]
+
+
+def listing_of(config: Data, site: Site, upload: Path | None, name: str) -> Listing:
+    """`upload` is the file of `config.dataset`, and `name` what the user knows it as."""
+    if config.uri:
+        return locate(config.uri, site.uri_prefixes)
+    assert upload
+    return Listing.of_file(upload, name)
+
+
+def read(
+    config: Data, site: Site, upload: Path | None, name: str, rows: TableReader | None = None
+) -> Dataset:
+    """Images, a table or points. Without `rows`, a table's columns are fitted to it."""
+    if config.builtin:
+        return _from_arrays(BUILTIN[config.builtin](), config)
+    listing = listing_of(config, site, upload, name)
+    data = _from_listing(listing, config, site.cache if config.uri else None, rows)
+    return data if config.uri else replace(data, version="")
+
 
 def load(config: Data, site: Site, upload: Path | None = None, name: str = "") -> Dataset:
-    """`upload` is the file of `config.dataset`, and `name` what the user knows it as."""
-    if config.builtin:
-        data = _from_arrays(BUILTIN[config.builtin](), config)
-    elif config.uri:
-        data = _from_listing(locate(config.uri, site.uri_prefixes), config, site.cache)
-    else:
-        assert upload
-        data = _from_listing(Listing.of_file(upload, name), config, None)
-    data = replace(data, holdout=config.holdout, version=data.version if config.uri else "")
+    """Data to train on, in an encoding that is fitted to it."""
+    data = replace(read(config, site, upload, name), holdout=config.holdout)
+    if len(data.names) == 1:
+        raise InputError(f"{data.names[0]} is a single picture. Give the folder that holds all.")
     if len(data.examples) < MIN_EXAMPLES:
         raise InputError(
             f"{config.uri or name} has only {len(data.examples)} examples. Training needs at "
@@ -42,33 +59,33 @@ def load(config: Data, site: Site, upload: Path | None = None, name: str = "") -
     return data
 
 
-def _from_listing(listing: Listing, config: Data, cache: Path | None) -> Dataset:
+def _from_listing(
+    listing: Listing, config: Data, cache: Path | None, rows: TableReader | None
+) -> Dataset:
     if len(listing.names) == 1:
         with listing.open(0) as file:
             if not file.size:
                 raise InputError(f"{file.name} is empty.")
-            if format_of(file.stream, file.name) != "tfrecord":
-                return replace(_from_file(file, config), version=listing.version)
+            if format_of(file.stream, file.name) not in ("tfrecord", "picture"):
+                return replace(_from_file(file, config, rows), version=listing.version)
     elif config.kind != "images":
         raise InputError(f"{listing.name} has {len(listing.names):,} files. Name one of them.")
     return streamed.from_listing(listing, config, cache)
 
 
-def _from_file(file: File, config: Data) -> Dataset:
+def _from_file(file: File, config: Data, rows: TableReader | None) -> Dataset:
     if file.size > MAX_BYTES:
         raise InputError(
             f"{file.name} is above the limit of {MAX_BYTES // 2**30} GiB for a file that is read "
             "whole. Picture files and TFRecords are streamed, and have no limit."
         )
     found, kind = format_of(file.stream, file.name), kind_of_file(file.stream, file.name)
-    if config.kind not in (None, kind):
+    if not can_be(kind, config.kind):
         raise InputError(f"{file.name} holds {KINDS[kind]}. Set `data.kind` to `{kind}`.")
-    if found == "picture":
-        raise InputError(f"{file.name} is a single picture. Give the folder that holds them all.")
-    if kind == "table":
+    if kind in ("table", "text"):
         from .tables.loading import read_table  # pandas takes half a second to import
 
-        return read_table(_only_table(Archive(file)) if found == "zip" else file, config)
+        return (rows or read_table)(_only_table(Archive(file)) if found == "zip" else file, config)
     if found not in ("zip", "npz"):
         return _from_arrays(arrays.Arrays(file.name, arrays.read_array(file), None), config)
     archive = Archive(file)
@@ -79,7 +96,8 @@ def _from_file(file: File, config: Data) -> Dataset:
 
 
 def _only_table(archive: Archive) -> File:
-    first, *others = [name for name in archive.names if name.lower().endswith(TABLE_ENDINGS)]
+    tables = [name for name in archive.names if name.lower().endswith(TABLE_ENDINGS)]
+    first, *others = tables or archive.names
     if others:
         raise InputError(
             f"{archive.name} holds several tables, such as {first} and {others[0]}. Give one."

@@ -35,6 +35,11 @@ class Caller:
         return tf.cast(outputs, tf.float32), dict(zip(map(id, variables), state, strict=True))
 
 
+def load_weights(model: keras.Model, weights: list[tf.Tensor]) -> None:
+    for variable, weight in zip(model.trainable_variables, weights, strict=True):
+        variable.assign(weight)
+
+
 def settle_batch_norms(model: keras.Model, inputs: Any) -> None:
     """Sets their moving statistics to those of one large batch, as suits averaged weights."""
     norms = [n for n in all_layers(model) if isinstance(n, keras.layers.BatchNormalization)]

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
-from keras.layers import Concatenate, Cropping2D, Dense, Flatten, Reshape
+from keras.layers import Concatenate, Conv2D, Cropping2D, Dense, Flatten, Reshape
 
 from ..data.encoding import Encoding
 
@@ -21,14 +21,25 @@ def policy(precision: str) -> str:
 class Kit:
     """Makes layers in one precision, each with first weights that follow from one seed."""
 
-    def __init__(self, seed: int, precision: str, init: str = "glorot") -> None:
+    def __init__(
+        self, seed: int, precision: str, init: str = "glorot", *, by_example: bool = False
+    ) -> None:
         self._seeds, self._initializer = np.random.default_rng(seed), _INITIALIZERS[init]
-        self.dtype = policy(precision)
+        self.dtype, self.by_example = policy(precision), by_example
+        """Whether each example's gradient will be wanted by itself."""
+
+    def seed(self) -> int:
+        return int(self._seeds.integers(2**31))
 
     def layer(self, kind: type[keras.layers.Layer], *arguments: Any, **options: Any) -> Any:
         """A layer that has a kernel."""
-        initializer = self._initializer(seed=int(self._seeds.integers(2**31)))
+        kind = PatchConv2D if self.by_example and kind is Conv2D else kind
+        initializer = self._initializer(seed=self.seed())
         return kind(*arguments, kernel_initializer=initializer, dtype=self.dtype, **options)
+
+    def embedding(self, count: int, width: int, spread: float) -> Any:
+        initializer = keras.initializers.RandomNormal(stddev=spread, seed=self.seed())
+        return keras.layers.Embedding(count, width, initializer, dtype=self.dtype)
 
     def joined(self, inputs: list[Any]) -> Any:
         """An example or a latent as a vector, followed by its class if it has one."""
@@ -68,6 +79,24 @@ class MaskedLeakyReLU(keras.layers.Layer):  # type: ignore[misc]
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         one, leak = tf.constant(1, inputs.dtype), tf.constant(0.2, inputs.dtype)
         return inputs * tf.where(inputs > 0, one, leak)
+
+
+class PatchConv2D(Conv2D):  # type: ignore[misc]
+    """The same convolution as a product of patches and kernel.
+
+    `tf.vectorized_map` takes the usual one's kernel gradient in a loop over the examples.
+    """
+
+    def convolution_op(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        x, sides = inputs, self.compute_output_shape(inputs.shape)[1:3]
+        reaches = [(n - 1) * stride + 1 for n, stride in zip(sides, self.strides, strict=True)]
+        lacks = [max(reaches[a] + kernel.shape[a] - 1 - x.shape[a + 1], 0) for a in (0, 1)]
+        x = tf.pad(x, [(0, 0), *((lack // 2, lack - lack // 2) for lack in lacks), (0, 0)])
+        (high, wide), (down, across) = reaches, self.strides
+        x = tf.stack([x[:, n : n + high : down] for n in range(kernel.shape[0])], axis=3)
+        x = tf.stack([x[:, :, n : n + wide : across] for n in range(kernel.shape[1])], axis=4)
+        matrix = tf.reshape(kernel, [-1, self.filters])
+        return tf.reshape(tf.reshape(x, [-1, matrix.shape[0]]) @ matrix, [-1, *sides, self.filters])
 
 
 def inputs_of(shape: Sequence[int], data: Encoding) -> list[Any]:

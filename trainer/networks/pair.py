@@ -36,11 +36,22 @@ class Pair:
                 for role in roles
             }
         kit, module = Kit(seed, precision, config.init), ARCHITECTURES[config.architecture]
-        return {role: getattr(module, role)(config, self._data, kit) for role in roles}
+        networks = {}
+        for role in roles:
+            kit.by_example = role == "critic" and self._spec.privacy is not None
+            networks[role] = getattr(module, role)(config, self._data, kit)
+        return networks
 
     def _check(self, config: Custom) -> set[str]:
         custom.check_options(self._plugin, config)
         found = {r: custom.coupling(r, self.networks[r], config, self._data) for r in ROLES}
+        # A generator is given the real examples' classes, so it could mix those.
+        for role in ROLES[: 1 + self._spec.data.conditional] if self._spec.privacy else ():
+            if found[role]:
+                raise InputError(
+                    f"The {role} of `{config.name}` {found[role]}. With `privacy`, an example may "
+                    "affect no gradient but its own. Use `LayerNormalization`."
+                )
         if found["critic"] and isinstance(self._spec.lipschitz, GradientPenalty):
             raise InputError(
                 f"The critic of `{config.name}` {found['critic']}. That makes each score depend "

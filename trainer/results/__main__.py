@@ -1,4 +1,4 @@
-"""The process behind `gradrail sample`: a `SampleOrder` on standard input, a file as its result.
+"""The process behind `sample` and `predict`: an order on standard input, a file as its result.
 
 A refusal is printed on standard output, with the exit status 2.
 """
@@ -8,24 +8,41 @@ from contextlib import redirect_stdout
 
 import keras
 import numpy as np
+from pydantic import TypeAdapter
 
-from gradrail._protocol import ENCODING_FILE, MODEL_FILE, SampleOrder
+from gradrail._protocol import DATASET_FILE, ENCODING_FILE, MODEL_FILE, PredictOrder, SampleOrder
 from gradrail._spec.base import suggest
+from gradrail._spec.data import Data
 from gradrail.errors import GradrailError
 
 from ..data.encoding import Array, Encoding
+from ..data.sources import load_as
+from ..data.text import Tokens
 from ..errors import InputError
 from ..networks.custom import load_plugin
 from .files import ENCODING, check_file, write_samples
+from .predictions import write_predictions
 from .sampler import Sampler
+from .writer import Writer
 
 
-def fulfil(order: SampleOrder) -> None:
+def fulfil(order: SampleOrder | PredictOrder) -> None:
     encoding = ENCODING.validate_json((order.folder / ENCODING_FILE).read_bytes())
+    if isinstance(order, PredictOrder):
+        config = Data.model_validate({**order.data, "label": None})
+        data = load_as(encoding, config, order.folder / DATASET_FILE, order.filename)
+        model = keras.saving.load_model(order.folder / MODEL_FILE, compile=False)
+        write_predictions(order.out, model, data)
+        return
     check_file(order.out, encoding, order.count)
     labels = None if order.label is None else _class_named(order.label, encoding)
-    sampler = Sampler(_load_model(order), encoding)
-    write_samples(order.out, sampler, order.count, order.seed, labels)
+    if isinstance(encoding, Tokens):
+        writer = Writer(_load_model(order), encoding)
+        temperature = 1.0 if order.temperature is None else order.temperature
+        writer.write(order.out, order.count, order.seed, order.prompt or "", temperature)
+    else:
+        sampler = Sampler(_load_model(order), encoding)
+        write_samples(order.out, sampler, order.count, order.seed, labels)
 
 
 def _load_model(order: SampleOrder) -> keras.Model:
@@ -53,7 +70,7 @@ def _class_named(label: str, encoding: Encoding) -> Array:
 if __name__ == "__main__":
     try:
         with redirect_stdout(sys.stderr):
-            fulfil(SampleOrder.model_validate_json(sys.stdin.buffer.read()))
+            fulfil(TypeAdapter(SampleOrder | PredictOrder).validate_json(sys.stdin.buffer.read()))
     except (GradrailError, OSError) as error:
         sys.stdout.buffer.write(str(error).encode(errors="replace"))
         sys.exit(2)

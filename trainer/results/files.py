@@ -4,25 +4,35 @@ import math
 from pathlib import Path
 from typing import Annotated
 
+import keras
 import numpy as np
 from pydantic import Field, TypeAdapter
+
+from gradrail._protocol import ENCODING_FILE, MODEL_FILE
 
 from ..data.encoding import Array, Encoding, Pixels, Points
 from ..data.tables.columns import Column, Columns
 from ..data.tables.writing import write_csv, write_parquet
+from ..data.text import Tokens
 from ..errors import InputError
 from . import pictures
 from .sampler import Sampler
 
 ENCODING: TypeAdapter[Encoding] = TypeAdapter(
-    Annotated[Pixels | Points | Columns, Field(discriminator="kind")]
+    Annotated[Pixels | Points | Columns | Tokens, Field(discriminator="kind")]
 )
 _ENDINGS: dict[type[Encoding], tuple[str, ...]] = {
     Pixels: (".npy", ".png"),
     Points: (".npy", ".csv", ".png"),
     Columns: (".csv", ".parquet", ".png"),
+    Tokens: (".txt",),
 }
 _MAX_PICTURE_VALUES = 50_000_000
+
+
+def write_model(folder: Path, model: keras.Model, encoding: Encoding) -> None:
+    model.save(folder / MODEL_FILE)
+    (folder / ENCODING_FILE).write_text(encoding.model_dump_json(), "utf-8")
 
 
 def check_file(path: Path, encoding: Encoding, count: int) -> None:

@@ -10,7 +10,6 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from gradrail._protocol import ENCODING_FILE, MODEL_FILE
 from gradrail._spec.wgan import FRECHET, WganSpec
 
 from ..data.dataset import Dataset
@@ -18,7 +17,7 @@ from ..data.encoding import Array, Pixels
 from ..data.tables.columns import Columns
 from ..evaluation.scores import Scorer
 from . import pictures
-from .files import write_samples
+from .files import write_model, write_samples
 from .sampler import Exporter
 
 EXPORTED_SAMPLES = 2000
@@ -33,7 +32,7 @@ class Evaluation(NamedTuple):
     metrics: dict[str, float]
     score: float
     """By which checkpoints are ranked; the lowest is the best."""
-    picture: Image.Image
+    picture: Image.Image | None
 
 
 class Reporter:
@@ -46,8 +45,7 @@ class Reporter:
 
     def export(self, weights: list[tf.Tensor], folder: Path) -> None:
         self._exporter.load(weights)
-        self._exporter.model.save(folder / MODEL_FILE)
-        (folder / ENCODING_FILE).write_text(self._data.encoding.model_dump_json(), "utf-8")
+        write_model(folder, self._exporter.model, self._data.encoding)
         name = "samples.csv" if isinstance(self._data.encoding, Columns) else "samples.npy"
         count = min(EXPORTED_SAMPLES, self._most)
         labels = write_samples(folder / name, self._exporter, count, self._spec.seed)
@@ -57,24 +55,30 @@ class Reporter:
 
     def evaluate(self, weights: list[tf.Tensor], critic: Critic) -> Evaluation:
         self._exporter.load(weights)
+        if not (scorer := self._scorer):
+            return Evaluation({}, math.nan, self._picture())
         drawn = self._exporter.draw(self._compared, self._spec.seed)
         if not drawn.is_finite:
             names = [name for name in self._spec.metric_names() if name.startswith("eval/")]
             return Evaluation(dict.fromkeys(names, math.nan), math.nan, self._picture())
         examples = self._data.encoding.as_examples(drawn.samples)
-        metrics = self._scorer.score(examples, drawn.labels)
-        if len(unseen := self._data.held_out[: self._compared]):
-            held_out = self._data.take(unseen, np.random.default_rng(0))
-            level = self._mean_score(critic, held_out, self._data.labels_of(unseen))
-            trained = self._mean_score(critic, self._scorer.examples, self._scorer.labels)
+        metrics = scorer.score(examples, drawn.labels)
+        if unseen := self._data.unseen(self._compared):
+            level = self._mean_score(critic, *unseen)
             metrics["eval/critic_gap"] = level - self._mean_score(critic, examples, drawn.labels)
-            metrics["eval/critic_overfit"] = trained - level
-        score = metrics.get("eval/detection", metrics[FRECHET[self._data.encoding.kind]])
+            if not self._data.is_private:
+                trained = self._mean_score(critic, scorer.examples, scorer.labels)
+                metrics["eval/critic_overfit"] = trained - level
+        score = metrics[FRECHET[self._data.encoding.kind]]
+        if "eval/detection" in metrics:  # well under 0.5, the rows are copies
+            score = abs(metrics["eval/detection"] - 0.5)
         return Evaluation(metrics, score, self._picture())
 
     @cached_property
-    def _scorer(self) -> Scorer:
-        return Scorer(self._data, self._compared)
+    def _scorer(self) -> Scorer | None:
+        """Private examples are neither compared with nor drawn."""
+        shown = self._data.test if self._data.is_private else self._data
+        return Scorer(shown, self._compared) if shown else None
 
     def _mean_score(self, critic: Critic, examples: Array, labels: Array | None) -> float:
         random, scores = np.random.default_rng(0), []
@@ -88,7 +92,8 @@ class Reporter:
         encoding, seed = self._data.encoding, self._spec.seed
         if not isinstance(encoding, Pixels):
             samples = self._exporter.draw(min(EXPORTED_SAMPLES, self._most), seed).samples
-            return pictures.draw(encoding.as_examples(samples), encoding, self._scorer.examples)
+            real = self._scorer.examples if self._scorer else None
+            return pictures.draw(encoding.as_examples(samples), encoding, real)
         count, classes = pictures.GRID**2, len(encoding.classes)
         in_order = np.arange(count) * min(classes, count) // count if classes else None
         return pictures.draw(self._exporter.draw(count, seed, in_order).samples, encoding)

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from ..data.encoding import Array, Encoding
-from ..networks.calling import settle_batch_norms
+from ..networks.calling import load_weights, settle_batch_norms
 
 _MAX_CHUNK, _CHUNK_VALUES = 500, 2**21
 
@@ -63,8 +63,7 @@ class Exporter(Sampler):
         super().__init__(keras.Model(inputs, outputs, name="model"), encoding)
 
     def load(self, weights: list[tf.Tensor]) -> None:
-        for variable, weight in zip(self._generator.trainable_variables, weights, strict=True):
-            variable.assign(weight)
+        load_weights(self._generator, weights)
         random, counts = np.random.default_rng(0), np.array(list(self.encoding.classes.values()))
         inputs = tf.constant(random.standard_normal((_MAX_CHUNK, self._latent), np.float32))
         if len(counts):

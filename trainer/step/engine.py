@@ -25,9 +25,10 @@ class Feed(NamedTuple):
 
 
 class Engine:
-    def __init__(self, task: Task, spec: Spec, strategy: tf.distribute.Strategy) -> None:
+    def __init__(self, task: Task, spec: Spec, strategy: tf.distribute.Strategy, rows: int) -> None:
         self._task, self._strategy = task, strategy
-        self._step = Step(task, spec, strategy.num_replicas_in_sync)
+        on_cpu = "CPU" in strategy.extended.worker_devices[0]
+        self._step = Step(task, spec, strategy.num_replicas_in_sync, rows, on_cpu=on_cpu)
         state = self._step.initial_state()
         with strategy.scope():
             self._variables: State = tf.nest.map_structure(_replica_local_variable, state)

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import tensorflow as tf
 
@@ -13,7 +14,7 @@ class Draws:
     """
 
     def __init__(self, key: tf.Tensor, positions: tf.Tensor, batch_size: int) -> None:
-        self._key, self._positions, self._batch_size = key, positions, batch_size
+        self._key, self._positions, self._batch_size = key[:2], positions, batch_size
 
     def normal(self, purpose: str, batches: int, shape: Sequence[int]) -> tf.Tensor:
         """Standard normal values, as [batches, examples on this replica, *shape]."""
@@ -23,11 +24,10 @@ class Draws:
         """Values in [0, 1), as [batches, examples on this replica, *shape]."""
         return self._draw(tf.random.stateless_uniform, purpose, batches, shape)
 
-    def seeds(self, purpose: str, shape: Sequence[int]) -> tf.Tensor:
-        """Seeds for layers that draw their own numbers, as [*shape, 2]; alike on all replicas."""
-        return tf.random.stateless_uniform(
-            [*shape, 2], self._seed(purpose), 0, 2**30, tf.int32, alg="philox"
-        )
+    def seeds(self, purpose: str, batches: int, count: int) -> tf.Tensor:
+        """For layers that draw their own numbers, as [batches, examples here, count, 2]."""
+        sampler = partial(tf.random.stateless_uniform, minval=0, maxval=2**30, dtype=tf.int32)
+        return self._draw(sampler, purpose, batches, [count, 2])
 
     def _seed(self, purpose: str) -> tf.Tensor:
         return tf.bitwise.bitwise_xor(self._key, [zlib.crc32(purpose.encode()) >> 1, 0])

@@ -12,7 +12,9 @@ import tensorflow as tf
 from gradrail._spec import Spec
 
 from ..tasks.base import Batches, Controls, Task, Weights
+from . import private
 from .layout import join
+from .norms import norm_of
 from .randomness import Draws
 from .update import NetworkState, apply_update, initial_state, local_share
 
@@ -50,8 +52,13 @@ class _Compiled:
 class Step:
     """Returns the next state and, for each network, a row of measures for each of its updates."""
 
-    def __init__(self, task: Task, spec: Spec, replicas: int) -> None:
-        self._task, self._batch_size, self._replicas = task, spec.batch_size, replicas
+    def __init__(
+        self, task: Task, spec: Spec, replicas: int, rows: int, *, on_cpu: bool = True
+    ) -> None:
+        """A batch has `rows` rows, which with privacy is more than it has examples."""
+        self._task, self._batch_size, self._replicas = task, rows, replicas
+        self._spec, self._on_cpu = spec, on_cpu
+        self._private = spec.networks[0] if spec.privacy else None
         self._settings = {network: spec.settings(network) for network in task.networks}
         self._prepare = _Compiled(self._prepare_inputs)
         self._share = {name: _Compiled(partial(self._packed_share, name)) for name in task.networks}
@@ -104,7 +111,9 @@ class Step:
                 given = tf.nest.map_structure(itemgetter(index), inputs[network])
                 share = self._share[network](_flat_weights(state), given, shard, controls)
                 total = tf.distribute.get_replica_context().all_reduce("sum", share)
-                state[network], row = self._apply[network](state[network], total, controls)
+                state[network], row = self._apply[network](
+                    state[network], total, key, tf.constant(index), controls
+                )
                 found.append(row)
             rows[network] = tf.stack(found)
         return state, rows
@@ -122,6 +131,12 @@ class Step:
         controls: Controls,
     ) -> tf.Tensor:
         """The gradient and the measures in one vector, so that an update costs one all-reduce."""
+        if network == self._private:  # whose measures would leak
+            self._summed[network] = []
+            counted, weights = inputs["present"] & (shard.shares > 0), self.split(flat)
+            return private.clipped_sum(
+                self._task, network, weights, inputs, counted, controls, on_cpu=self._on_cpu
+            )
         drill = tf.where(shard.drilled, controls["drill"], 1.0)
         gradient, means = local_share(
             self._task, network, self.split(flat), inputs, shard.shares, drill, controls
@@ -130,15 +145,34 @@ class Step:
         return join([gradient, *means.values()])
 
     def _apply_packed(
-        self, network: str, state: NetworkState, total: tf.Tensor, controls: Controls
+        self,
+        network: str,
+        state: NetworkState,
+        total: tf.Tensor,
+        key: tf.Tensor,
+        update: tf.Tensor,
+        controls: Controls,
     ) -> tuple[NetworkState, tf.Tensor]:
         gradient, sums = tf.split(total, [state.weights.shape[0], len(self._summed[network])])
-        means = dict(zip(self._summed[network], tf.unstack(sums), strict=True))
+        means = {name: sums[place] for place, name in enumerate(self._summed[network])}
+        if network == self._private:
+            gradient = self._released(gradient, key[2:], update, controls)
         state, measures = apply_update(
             self._task, network, self._settings[network], state, gradient, means, controls
         )
+        if network == self._private:  # with no loss to see, this is what shows a blow-up
+            measures[f"{network}/weight_norm"] = norm_of(state.weights).value
         self.measured[network] = list(measures)
         return state, tf.stack(list(measures.values()))
+
+    def _released(
+        self, total: tf.Tensor, secret: tf.Tensor, update: tf.Tensor, controls: Controls
+    ) -> tf.Tensor:
+        """The noise is added once, to the sum over all replicas. A drill comes after it."""
+        assert self._spec.privacy
+        spread = controls["example_clip"] * self._spec.privacy.noise_multiplier
+        noised = total + spread * private.noise(secret, update, total.shape[0])
+        return noised / self._spec.batch_size * controls["drill"]
 
     def split(self, flat: dict[str, tf.Tensor]) -> Weights:
         return {name: self._task.layouts[name].split(weights) for name, weights in flat.items()}

@@ -99,7 +99,7 @@ def apply_update(
     # The slots count too: an infinite mean square leaves its weight finite but frozen for good.
     finite = tf.stack(
         [
-            tf.math.is_finite(means["loss"]),
+            tf.math.is_finite(means.get("loss", 0.0)),
             tf.math.is_finite(norm.shrunk),
             tf.reduce_all(
                 reduce(tf.logical_and, map(tf.math.is_finite, [descended, *slots.values()]))

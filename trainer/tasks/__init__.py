@@ -1,13 +1,22 @@
 """The kinds of model that the loop can train."""
 
+from collections.abc import Callable
+from typing import Any
+
 from gradrail._protocol import Site
 from gradrail._spec import Spec
 
 from ..data.dataset import Dataset
 from .base import Task
+from .classifier import Classifier
+from .language_model import LanguageModel
 from .wgan import Wgan
 
-_TASKS = {"wgan": Wgan}
+_TASKS: dict[str, Callable[[Any, Dataset, Site], Task]] = {
+    "wgan": Wgan,
+    "language_model": LanguageModel,
+    "classifier": Classifier,
+}
 
 
 def make_task(spec: Spec, data: Dataset, site: Site) -> Task:

@@ -9,8 +9,6 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from gradrail._spec import Spec
-
 from ..data.dataset import Dataset
 from ..results.report import Evaluation
 from ..step.layout import Layout
@@ -32,14 +30,20 @@ class Task(ABC):
     """The networks of which a running average is kept."""
     needs_whole_batch: bool = False
     """Whether an example's loss depends on its place in the batch, or on the others in it."""
+    takes_stacked_weights: bool = False
+    """Whether `measure` also takes a copy of the weights for each example, along a first axis."""
 
-    @abstractmethod
-    def controls(self, spec: Spec) -> dict[str, float]:
+    def controls(self, spec: Any) -> dict[str, float]:
         """The task's own tunable values, which come back to it as tensors in `controls`."""
+        return {}
 
     @abstractmethod
     def inputs(self, weights: Weights, batches: Batches, draws: Draws) -> dict[str, Any]:
-        """For each network, tensors with a row for each of its updates in this step."""
+        """For each network, tensors of [its updates in this step, examples, ...].
+
+        Only the first network's may depend on `batches`, and each example's only on its own row.
+        Without privacy, the others' may too.
+        """
 
     @abstractmethod
     def measure(

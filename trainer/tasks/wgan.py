@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property, partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -76,13 +77,14 @@ class Wgan(Task):
         # What the generator is given for each update: the critic's, and then its own.
         given = {"latents": draws.normal("latent", count + 1, [self._spec.model.latent])}
         if "labels" in batches:  # a fake has its real's class, so the penalty stays within one
-            given["labels"] = tf.concat([batches["labels"], batches["labels"][:1]], axis=0)
+            own = self._drawn_labels(draws) if self._spec.privacy else batches["labels"][:1]
+            given["labels"] = tf.concat([batches["labels"], own], axis=0)
         if isinstance(self.data.encoding, Columns):
             given["uniform"] = draws.uniform("choice", count + 1, self.data.shape)
-        seeds = draws.seeds("layers", [count + 1, 3])
+        seeds = draws.seeds("layers", count + 1, 3)
         # The generator does not change between critic updates, so one call serves them all.
         merged = {k: tf.reshape(v[:count], [-1, *v.shape[2:]]) for k, v in given.items()}
-        fakes = tf.reshape(self._generate(weights, merged, seeds[count, 2]), real.shape)
+        fakes = tf.reshape(self._generate(weights, merged, seeds[count, 0, 2]), real.shape)
         mixes = draws.uniform("interpolation", count, [1] * len(self.data.shape))
         critic = {**batches, "fakes": fakes, "mixes": mixes}
         generator = {name: rows[count:] for name, rows in given.items()}
@@ -93,7 +95,7 @@ class Wgan(Task):
     def measure(
         self, network: str, weights: Weights, inputs: Any, controls: Controls
     ) -> dict[str, tf.Tensor]:
-        labels, seeds = inputs.get("labels"), inputs.get("seeds", [None] * 3)
+        labels, seeds = inputs.get("labels"), inputs.get("seeds", [[None] * 3])[0]
         critic = partial(self._criticise, weights)
         if network == "generator":
             return {"loss": -critic(self._generate(weights, inputs, seeds[0]), labels, seeds[1])}
@@ -145,6 +147,12 @@ class Wgan(Task):
         generator = self._pair.build(("generator",), "float32")["generator"]
         exporter = Exporter(generator, self._spec.model.latent, self.data.encoding)
         return Reporter(self._spec, self.data, exporter)
+
+    def _drawn_labels(self, draws: Draws) -> tf.Tensor:
+        """By the classes' declared shares."""
+        counts = list(self.data.encoding.classes.values())
+        edges = tf.constant([total / sum(counts) for total in accumulate(counts)][:-1], tf.float32)
+        return tf.reduce_sum(tf.cast(draws.uniform("class", 1, [1]) >= edges, tf.int32), axis=2)
 
     def _generate(self, weights: Weights, given: Batches, seed: tf.Tensor | None) -> tf.Tensor:
         outputs = self._call("generator", weights, given["latents"], given.get("labels"), seed)

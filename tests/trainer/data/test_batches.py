@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from gradrail.trainer.data import builtin
-from gradrail.trainer.data.batches import Batches
+from gradrail.trainer.data.batches import Batches, Epochs
 from gradrail.trainer.data.dataset import Dataset
 from gradrail.trainer.data.encoding import Points
 from tests.support.data import read_builtin
@@ -14,7 +14,7 @@ def numbered(count, **more):
 
 
 def examples(data, size, per_step, seed, steps):
-    return Batches(data, size, per_step, seed).for_steps(steps)["examples"]
+    return Batches(data, Epochs(size, seed), per_step).for_steps(steps)["examples"]
 
 
 def test_each_epoch_shows_each_example_once_in_a_new_order():
@@ -31,7 +31,7 @@ def test_a_steps_batches_depend_on_the_seed_and_not_on_the_block():
 
 def test_held_out_examples_are_never_trained_on_and_labels_stay_with_theirs():
     data = numbered(100, holdout=0.1, labels=np.arange(100, dtype=np.int32))
-    batch = Batches(data, 30, 2, seed=1).for_steps(range(1, 9))
+    batch = Batches(data, Epochs(30, seed=1), 2).for_steps(range(1, 9))
     assert len(data.held_out) == 10
     assert set(batch["labels"].ravel()) == set(range(100)) - set(data.held_out)
     np.testing.assert_array_equal(batch["labels"], batch["examples"][..., 0])

@@ -9,7 +9,7 @@ import tensorflow as tf
 from gradrail._protocol import Site
 from gradrail._spec.data import Data
 from gradrail.trainer.data import locations
-from gradrail.trainer.data.batches import StreamedBatches, make_batches
+from gradrail.trainer.data.batches import Epochs, StreamedBatches, make_batches
 from gradrail.trainer.data.images import streamed
 from gradrail.trainer.data.loading import load
 from gradrail.trainer.errors import InputError
@@ -49,7 +49,7 @@ def stream(tmp_path):
 
 
 def batches(data, steps):
-    return make_batches(data, 5, 2, seed=3).for_steps(steps)
+    return make_batches(data, Epochs(5, seed=3), 2).for_steps(steps)
 
 
 def test_files_records_and_a_remote_store_give_the_batches_of_an_upload(tmp_path, stream):
@@ -64,7 +64,7 @@ def test_files_records_and_a_remote_store_give_the_batches_of_an_upload(tmp_path
         "memory://bucket/pets/",
     ):
         data = stream(uri, [tmp_path, "memory://bucket"], **OPTIONS)
-        assert isinstance(make_batches(data, 5, 2, seed=3), StreamedBatches)
+        assert isinstance(make_batches(data, Epochs(5, seed=3), 2), StreamedBatches)
         np.testing.assert_equal(batches(data, range(4, 12)), expected)
 
 

@@ -39,7 +39,7 @@ def classes_by_folder(names: Sequence[str], source: str) -> list[str]:
         own = parts[shared:]
         if not own:
             raise InputError(
-                f"{name} in {source} is in no class's folder. `data.conditional` needs a "
+                f"{name} in {source} is in no class's folder. This job needs a "
                 "sub-folder for each of at least two classes."
             )
         classes.append(own[1] if own[1:] and own[0].lower() in _SPLITS else own[0])

@@ -1,6 +1,7 @@
 """Data sets of images that are decoded once and held in memory."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 
@@ -30,7 +31,7 @@ def from_archive(archive: Archive, config: Data) -> Dataset:
             images[start : start + len(some)] = list(
                 pool.map(lambda name: frame.read(name, archive.read(name)), some)
             )
-    return image_set(images, frame, labels)
+    return replace(image_set(images, frame, labels), names=names)
 
 
 def from_array(images: Array, labels: Labels | None, source: str, config: Data) -> Dataset:

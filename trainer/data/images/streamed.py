@@ -50,7 +50,8 @@ def from_listing(listing: Listing, config: Data, cache: Path | None) -> Dataset:
         labels = Labels.of(found, listing.name)
     frame = Frame.around([Look(*row) for row in index["looks"].tolist()], config)
     images = _Stream(listing, index["places"], frame, as_records)
-    return replace(image_set(images, frame, labels), version=listing.version)
+    data = image_set(images, frame, labels)
+    return replace(data, version=listing.version, names=() if as_records else names)
 
 
 class _Stream:

@@ -1,6 +1,7 @@
 """How a table's rows become vectors, and vectors rows.
 
-A data set holds each cell as a code: the place of its value among the column's `values`.
+A data set holds each cell as a code: the place of its value among the column's `values`,
+or -1 for a category that a classifier has never seen.
 """
 
 from collections.abc import Iterator
@@ -12,12 +13,14 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 from scipy.special import ndtr, ndtri
 
+from ...errors import InputError
 from ..encoding import Array, Encoding, Random
 
 Type = Literal["numeric", "integer", "date", "datetime", "categorical", "id"]
 # A column of numbers with no more values than this is learnt as categories are.
 MAX_CHOICES = 20
 QUANTILES = 1000
+MAX_WIDTH = 20_000
 # A value that fills this share of a column, as 0 often does, is a choice of its own.
 COMMON_SHARE = 0.2
 # How much a number weighs beside a category. Sharp thresholds are learnt better above 1.
@@ -83,7 +86,7 @@ class Column(BaseModel):
     def code(self, cells: Array) -> Array:
         if self.type == "categorical":
             places = {value: place for place, value in enumerate(self.values)}
-            return np.array([places[cell] for cell in cells])
+            return np.array([places.get(cell, -1) for cell in cells])
         return np.where(
             np.isnan(cells), len(self.values), np.searchsorted(self._bounds[1:-1], cells)
         )
@@ -93,10 +96,10 @@ class Column(BaseModel):
         found: Array = np.array([*self.values, np.nan], object if is_text else np.float64)[codes]
         return found
 
-    def scores(self, codes: Array, random: Random) -> Array:
-        """Equal values are spread over the ranks that they share. Those set apart score 0."""
+    def scores(self, codes: Array, spread: Array | float) -> Array:
+        """`spread` places equal values among the ranks that they share. Those apart score 0."""
         starts, widths = self._shares[codes], np.diff(self._shares, append=1)[codes]
-        ranks = (starts + widths * random.random(len(codes))).clip(_EDGE, 1 - _EDGE)
+        ranks = (starts + widths * spread).clip(_EDGE, 1 - _EDGE)
         return np.where(self.choice(codes), 0, SCORE_SCALE * ndtri(ranks))
 
     def quantiles(self, codes: Array) -> Array:
@@ -149,7 +152,19 @@ class Columns(Encoding):
     kind: Literal["table"] = "table"
     columns: list[Column]
     label: str | None = None
-    """For a conditional job, the column of classes, which the networks are given."""
+    """The column of classes, which a WGAN is given and a classifier predicts."""
+    is_generated: bool = True
+    """If so, equal values get different scores, or a critic would tell real rows by their ties."""
+
+    @classmethod
+    def of(
+        cls, columns: list[Column], label: str | None, classes: dict[str, int], source: str
+    ) -> "Columns":
+        width = sum(column.ranked + column.choices for column in columns if column.name != label)
+        if not 0 < width <= MAX_WIDTH:
+            what = f"over {MAX_WIDTH:,} categories in all" if width else "no column left to learn"
+            raise InputError(f"{source} has {what}. Check `data.columns`.")
+        return cls(shape=[width], columns=columns, label=label, classes=classes)
 
     @cached_property
     def learnt(self) -> list[Column]:
@@ -165,7 +180,8 @@ class Columns(Encoding):
         vectors = self._choices(examples, np.float32)
         for (column, part), codes in zip(self.parts(), examples.T, strict=True):
             if column.ranked:
-                vectors[:, part.start] = column.scores(codes, random)
+                spread = random.random(len(codes)) if self.is_generated else 0.5
+                vectors[:, part.start] = column.scores(codes, spread)
         return vectors
 
     def features(self, examples: Array) -> Array:
@@ -193,8 +209,8 @@ class Columns(Encoding):
 
     def _choices(self, examples: Array, kind: type) -> Array:
         vectors: Array = np.zeros((len(examples), self.shape[0]), kind)
-        rows = np.arange(len(examples))
         for (column, part), codes in zip(self.parts(), examples.T, strict=True):
             if column.choices:
-                vectors[rows, part.start + column.ranked + column.choice(codes)] = 1
+                rows = np.flatnonzero(codes >= 0)
+                vectors[rows, part.start + column.ranked + column.choice(codes[rows])] = 1
         return vectors

@@ -16,23 +16,30 @@ from .layout import Cells
 from .reading import Reading
 from .writing import as_text
 
-MAX_WIDTH = 20_000
 
-
-def read_table(file: File, config: spec.Data) -> Dataset:
+def read_columns(file: File, config: spec.Data) -> list[Cells]:
     table = read_cells(file, config)
-    names = [cells.name for cells in table]
-    for name, count in Counter(names).items():
+    for name, count in Counter(cells.name for cells in table).items():
         if count > 1:
             raise InputError(f"{file.name} has {count} columns named `{name}`. Rename one.")
     if not table or not table[0].texts:
         raise InputError(f"{file.name} has no rows of data.")
-    wanted = {_find(name, table, "columns"): own for name, own in config.columns.items()}
-    label = _find(config.label, table, "label") if config.label else None
+    return table
+
+
+def table_mark(readings: list[Reading]) -> str | None:
+    """The decimal mark, if the columns that show one agree."""
+    marks = {reading.decimal_mark() for reading in readings} - {None}
+    return marks.pop() if len(marks) == 1 else None
+
+
+def read_table(file: File, config: spec.Data) -> Dataset:
+    table = read_columns(file, config)
+    wanted = {find_column(name, table, "columns"): own for name, own in config.columns.items()}
+    label = find_column(config.label, table, "label") if config.label else None
     label = label if config.conditional else None
     readings = [Reading(cells, wanted.get(cells.name, spec.Column())) for cells in table]
-    marks = {reading.decimal_mark() for reading in readings} - {None}
-    mark = config.decimal or (marks.pop() if len(marks) == 1 else None)
+    mark = config.decimal or table_mark(readings)
 
     columns, values, labels = [], {}, None
     for reading in readings:
@@ -52,17 +59,11 @@ def read_table(file: File, config: spec.Data) -> Dataset:
             )
     print("Columns:", ", ".join(f"{column.name} ({column.type})" for column in columns))
 
-    width = sum(column.ranked + column.choices for column in columns if column.name != label)
-    if not 0 < width <= MAX_WIDTH:
-        what = f"over {MAX_WIDTH:,} categories in all" if width else "no column left to learn"
-        raise InputError(f"{file.name} has {what}. Check `data.columns`.")
-    encoding = Columns(
-        shape=[width], columns=columns, label=label, classes=labels.classes if labels else {}
-    )
+    encoding = Columns.of(columns, label, labels.classes if labels else {}, file.name)
     return Dataset(encoding.as_examples(values), encoding, labels.indices if labels else None)
 
 
-def _find(name: str, table: list[Cells], field: str) -> str:
+def find_column(name: str, table: list[Cells], field: str) -> str:
     """The column of this name, in any letter case if that leaves no doubt."""
     names = [cells.name for cells in table]
     alike = [other for other in names if other.casefold() == name.strip().casefold()]

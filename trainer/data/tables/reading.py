@@ -57,9 +57,12 @@ class Reading:
         return marks[0] if len(marks) == 1 else None
 
     def read(self, mark: str | None, *, insist: bool) -> tuple[Type, Array]:
-        """`mark` is the table's decimal mark, if known. Unless `insist`, a column may differ."""
+        """`mark` is the table's decimal mark, if known. Unless `insist`, a column may differ.
+
+        To insist on no mark is to read each number by the only mark that it can have.
+        """
         if self.holds_numbers:
-            return self._as_numbers(mark if insist else self.decimal_mark() or mark)
+            return self._as_numbers(mark if insist else self.decimal_mark() or mark, insist=insist)
         if self.wanted.type in ("auto", "date"):
             forms = (
                 [self.wanted.format] if self.wanted.format else notation.date_formats(self._texts)
@@ -68,7 +71,7 @@ class Reading:
                 return self._as_dates(forms or ["ISO8601"])
         return "categorical", self._as_categories()
 
-    def _as_numbers(self, mark: str | None) -> tuple[Type, Array]:
+    def _as_numbers(self, mark: str | None, *, insist: bool) -> tuple[Type, Array]:
         point, comma = self._numbers.by_mark["."], self._numbers.by_mark[","]
         if mark is None:
             # `1.234` is seldom a thousand outside files with semicolons. `1,234` is often either.
@@ -76,6 +79,7 @@ class Reading:
             if self.cells.usual_mark:
                 doubtful &= np.array(["," in text for text in self._texts], bool)
             self._refuse(doubtful, "can be read in two ways. Set `data.decimal` to `.` or `,`.")
+            point = np.where(np.isnan(point) & insist, comma, point)
         values = comma if mark == "," else point
         remedy = (
             f"Correct it, list it in {self._setting}.missing`, "

@@ -1,0 +1,75 @@
+"""The spec of a job that learns to tell classes apart."""
+
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from .base import NUMERIC, Section, conflict, variant_of
+from .job import JobSpec
+from .recipes import classifier_recipe
+
+
+class _Network(Section):
+    tag: ClassVar[str] = "architecture"
+    architecture: str
+    activation: Literal["relu", "tanh"] = "relu"
+    """Of the hidden layers."""
+
+
+class Perceptron(_Network):
+    """A fully connected network, for any data."""
+
+    architecture: Literal["mlp"] = "mlp"
+    width: Annotated[int, Field(ge=1, le=8192), NUMERIC] = 128
+    """Units in each hidden layer."""
+    depth: Annotated[int, Field(ge=0, le=32), NUMERIC] = 2
+    """Hidden layers. With 0 it is logistic regression."""
+
+
+class Cnn(_Network):
+    """Convolutions that each halve the image, and one hidden layer."""
+
+    architecture: Literal["cnn"] = "cnn"
+    width: Annotated[int, Field(ge=1, le=1024), NUMERIC] = 32
+    """Channels of the first convolution. They double at each further one."""
+    depth: Annotated[int, Field(ge=1, le=8), NUMERIC] | None = None
+    """Convolutions. Left out: enough to come down to 8 pixels."""
+
+
+class ClassifierSpec(JobSpec):
+    """A classifier of images, rows or points."""
+
+    networks: ClassVar[tuple[str, ...]] = ("model",)
+    cross_entropy: ClassVar[bool] = True
+
+    task: Literal["classifier"]
+    model: Annotated[
+        Perceptron | Cnn, Field(discriminator="architecture"), variant_of("architecture", "mlp")
+    ] = Perceptron()
+    """The network."""
+
+    @property
+    def is_labelled(self) -> bool:
+        return True
+
+    def metric_names(self) -> list[str]:
+        names = [*super().metric_names(), *([] if self.privacy else ["accuracy"])]
+        return names + ["eval/loss", "eval/accuracy"] * self.has_unseen_data
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_recipe(cls, values: Any) -> Any:
+        return classifier_recipe(values) if isinstance(values, dict) else values
+
+    @model_validator(mode="after")
+    def _the_data_has_classes(self) -> Self:
+        if self.data.conditional:
+            raise conflict("data.conditional", "is for `task: wgan`. Remove it.")
+        if self.data.kind == "table" and not self.data.label:
+            raise conflict("data.label", "is required for a table. Name the column to predict.")
+        if self.data.builtin == "swiss_roll":
+            raise conflict("data.builtin", "`swiss_roll` has no classes. Use `digits`.")
+        if isinstance(self.model, Cnn) and self.data.kind not in (None, "images"):
+            remedy = f"but {self.data.what}. Use `mlp`."
+            raise conflict("model.architecture", f"`cnn` needs images, {remedy}")
+        return self

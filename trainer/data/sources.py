@@ -1,0 +1,126 @@
+"""A job's data: what it trains on, what it is evaluated on, and new examples to predict."""
+
+import io
+from collections.abc import Mapping
+from contextlib import redirect_stdout
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from gradrail._protocol import DATASET_FILE, EVAL_DATASET_FILE, Site
+from gradrail._spec import Spec
+from gradrail._spec.base import suggest
+from gradrail._spec.classifier import ClassifierSpec
+from gradrail._spec.data import KINDS, Data
+from gradrail._spec.language_model import LanguageModelSpec
+
+from ..errors import InputError
+from .archives import File
+from .dataset import MIN_EXAMPLES, Dataset
+from .declared import declared_arrays, declared_table
+from .encoding import Encoding, Pixels
+from .loading import listing_of, load, read
+from .tables.columns import Columns
+from .text import Tokens, read_text, read_text_as
+
+
+def load_for_job(spec: Spec, site: Site, folder: Path, filenames: Mapping[str, str]) -> Dataset:
+    """`filenames` has what users know each of the folder's uploads as."""
+    config = spec.data.model_copy(update={"conditional": spec.is_labelled})
+    upload = folder / DATASET_FILE, filenames.get(DATASET_FILE, "")
+    data = (_private if spec.privacy else _measured)(spec, config, site, *upload)
+    if isinstance(spec, ClassifierSpec):
+        data = _for_a_classifier(data, config)
+    if spec.eval.data:
+        name = filenames[EVAL_DATASET_FILE]
+        data = replace(data, test=load_as(data.encoding, config, folder / EVAL_DATASET_FILE, name))
+        if data.test and len(data.test.examples) < MIN_EXAMPLES and spec.task == "wgan":
+            raise InputError(f"eval.data: {name} needs at least {MIN_EXAMPLES} examples.")
+    return data
+
+
+def load_as(encoding: Encoding, config: Data, upload: Path, name: str) -> Dataset:
+    """Other examples than a job trains on, in the form that its networks know."""
+    own = {"builtin": None, "uri": None, "flip": False, "kind": encoding.kind}
+    if isinstance(encoding, Pixels):
+        crop = "none" if config.crop == "none" else "center"
+        own |= {"size": encoding.shape[:2], "channels": encoding.shape[2], "crop": crop}  # type: ignore[dict-item]
+    config = config.model_copy(update=own)
+    if isinstance(encoding, Tokens):
+        return read_text_as(listing_of(config, Site(), upload, name), config, encoding)
+    rows = partial(_read_rows, encoding, private=False)
+    return _conformed(read(config, Site(), upload, name, rows), encoding, name)
+
+
+def _measured(spec: Spec, config: Data, site: Site, upload: Path, name: str) -> Dataset:
+    if not isinstance(spec, LanguageModelSpec):
+        return load(config, site, upload, name)
+    listing = listing_of(config, site, upload, name)
+    data = read_text(listing, config, spec.model.sequence_length, shifting=not spec.privacy)
+    return replace(data, version=listing.version if config.uri else "")
+
+
+def _private(spec: Spec, config: Data, site: Site, upload: Path, name: str) -> Dataset:
+    assert spec.privacy
+    with redirect_stdout(io.StringIO()):  # readers tell the log what they find
+        if config.builtin or config.kind == "text":
+            data = _measured(spec, config, site, upload, name)
+        elif config.kind == "table":
+            table = declared_table(config)
+            data = read(config, site, upload, name, partial(_read_rows, table, private=True))
+            data = _conformed(data, table, config.uri or name)
+        else:
+            data = read(config, site, upload, name)
+            data = _conformed(data, declared_arrays(data, config), config.uri or name)
+    count, declared = len(data.examples), spec.privacy.examples or 0
+    if count > declared:
+        raise InputError(
+            f"privacy.examples: {config.uri or name or config.builtin} has {count:,} examples, "
+            f"and the noise was set for at most {declared:,}. Set it to {count}."
+        )
+    print(f"Training privately on at most {declared:,} examples of shape {data.shape}.")
+    return replace(data, is_private=True)
+
+
+def _for_a_classifier(data: Dataset, config: Data) -> Dataset:
+    classes = data.encoding.classes
+    if "" in classes:
+        raise InputError(
+            f"data.label: `{config.label}` is empty in {classes['']:,} rows. Fill them in or "
+            "remove them."
+        )
+    if len(classes) < 2:
+        raise InputError(f"Every example is of the class `{min(classes)}`. It takes at least two.")
+    if isinstance(data.encoding, Columns):
+        return replace(data, encoding=data.encoding.model_copy(update={"is_generated": False}))
+    return data
+
+
+def _read_rows(table: Encoding, file: File, config: Data, *, private: bool) -> Dataset:
+    from .tables.known import read_table_as  # pandas takes half a second to import
+
+    assert isinstance(table, Columns)
+    return read_table_as(table, file, config, private=private)
+
+
+def _conformed(data: Dataset, encoding: Encoding, source: str) -> Dataset:
+    if (data.encoding.kind, data.shape) != (encoding.kind, tuple(encoding.shape)):
+        raise InputError(
+            f"{source} holds {KINDS[data.encoding.kind]} of shape {data.shape}, and the job is for "
+            f"{KINDS[encoding.kind]} of shape {tuple(encoding.shape)}."
+        )
+    if data.labels is None:
+        return replace(data, encoding=encoding)
+    places = {name: place for place, name in enumerate(encoding.classes)}
+    places = {name.casefold(): place for name, place in places.items()} | places
+    found = []
+    for name in data.encoding.classes:
+        if (place := places.get(name, places.get(name.casefold()))) is None:
+            raise InputError(
+                f"{source} has the class {name!r:.60}, which is not among the job's. With "
+                f"`privacy`, list all in `data.classes`. {suggest(name, encoding.classes)}"
+            )
+        found.append(place)
+    return replace(data, encoding=encoding, labels=np.array(found, np.int32)[data.labels])

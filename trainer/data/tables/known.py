@@ -1,0 +1,68 @@
+"""Reads a table into columns that are already settled: by a private job's spec, or by training."""
+
+import numpy as np
+
+from gradrail._spec import data as spec
+
+from ...errors import InputError
+from ..archives import File
+from ..dataset import Dataset, Labels
+from ..encoding import Array
+from .columns import Column, Columns
+from .layout import Cells
+from .loading import find_column, read_columns, table_mark
+from .reading import Reading
+from .writing import as_text
+
+_READ_AS = {"integer": "numeric", "datetime": "date"}
+
+
+def read_table_as(table: Columns, file: File, config: spec.Data, *, private: bool) -> Dataset:
+    """If `private`, how one cell is read never depends on another."""
+    found = {cells.name: cells for cells in read_columns(file, config)}
+    label = table.label if config.conditional else None
+    wanted = {name.casefold(): own for name, own in config.columns.items()}
+    if private:
+        for name in found:
+            if name.casefold() not in (*wanted, str(label).casefold()):
+                raise InputError(
+                    f"data.columns: `{name}` of {file.name} is not described, as `privacy` needs. "
+                    "Give it `categories`, or `min` and `max`, or the type `ignore`."
+                )
+    readings = {}
+    for column in (*table.learnt, *(c for c in table.columns if c.name == label)):
+        cells = found[find_column(column.name, list(found.values()), "columns")]
+        own = wanted.get(column.name.casefold(), spec.Column())
+        read_as = _READ_AS.get(column.type, column.type)
+        readings[column.name] = column, Reading(cells, own.model_copy(update={"type": read_as}))
+    mark = config.decimal or (None if private else table_mark([r for _, r in readings.values()]))
+    values, labels = {}, None
+    for name, (column, reading) in readings.items():
+        _, cells_read = reading.read(mark, insist=private or config.decimal is not None)
+        if name == label:
+            labels = Labels.of(as_text(column, cells_read), f"Column `{name}` of {file.name}")
+        else:
+            is_strict = private or table.is_generated
+            values[name] = _known(column, cells_read, reading.cells, is_strict=is_strict)
+    encoding = table.model_copy(update={"classes": labels.classes if labels else {}})
+    return Dataset(table.as_examples(values), encoding, labels.indices if labels else None)
+
+
+def _known(column: Column, values: Array, cells: Cells, *, is_strict: bool) -> Array:
+    """Unless strict, a new category counts as none, and an unforeseen gap as a middling value."""
+    if column.type == "categorical":
+        spellings = {str(name).casefold(): name for name in column.values}
+        spellings |= {str(name): name for name in column.values}
+        values = np.array([spellings.get(v, spellings.get(v.casefold())) for v in values], object)
+        unknown = np.array([value is None for value in values])
+    else:
+        unknown = np.isnan(values) & (not column.has_missing)
+        if unknown.any():
+            values = np.where(unknown, column.values[len(column.values) // 2], values)
+    if is_strict and unknown.any():
+        raise cells.problem(
+            cells.texts[int(unknown.argmax())],
+            f"is not a value that the job knows. With `privacy`, add it to `data.columns."
+            f"{column.name}.categories` or, for a missing value, set `optional: true` there.",
+        )
+    return values

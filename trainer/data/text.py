@@ -1,0 +1,170 @@
+"""Makes a data set of text: sequences of tokens, each one longer than the model's input."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, Literal
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from gradrail._formats import TEXT_ENDINGS, format_of
+from gradrail._spec.data import MAX_VOCABULARY, Data
+from gradrail._text import MAX_TEXT_BYTES, pieces
+
+from ..errors import InputError
+from .archives import Archive, File, gunzip
+from .dataset import Dataset
+from .encoding import Array, Encoding, Random
+from .locations import Listing
+
+UNKNOWN = "\ufffd"
+# The fewest sequences to train on. Each is drawn from a stretch twice its length.
+_MIN_SEQUENCES = 9
+
+
+class Tokens(Encoding):
+    kind: Literal["text"] = "text"
+    vocabulary: str | None
+    """The characters in the order of their numbers. If None, tokens are the bytes of UTF-8."""
+
+    @property
+    def size(self) -> int:
+        return 256 if self.vocabulary is None else len(self.vocabulary)
+
+    def tokenise(self, text: str) -> Array:
+        if self.vocabulary is None:
+            return np.frombuffer(text.encode(errors="replace"), np.uint8)
+        found: Array = self._numbers[_code_points(text)]
+        return found
+
+    def spell(self, tokens: list[int]) -> str:
+        if self.vocabulary is None:
+            return bytes(tokens).decode(errors="replace")
+        return "".join(self.vocabulary[token] for token in tokens)
+
+    def encode(self, examples: Array, random: Random) -> Array:
+        return examples.astype(np.int32)
+
+    def meaning(self) -> dict[str, list[Any]]:
+        return {"characters": list(self.vocabulary or ""), **super().meaning()}
+
+    @cached_property
+    def _numbers(self) -> Array:
+        assert self.vocabulary
+        numbers = np.full(0x110000, self.vocabulary.index(UNKNOWN), np.uint16)
+        numbers[_code_points(self.vocabulary)] = np.arange(self.size)
+        return numbers
+
+
+def read_text(listing: Listing, config: Data, length: int, *, shifting: bool) -> Dataset:
+    """With `shifting`, sequences start anywhere. Without, no two share a token."""
+    texts = list(_texts(listing, config))
+    encoding = Tokens(shape=[length + 1], vocabulary=_vocabulary(texts, listing.name, config))
+    tokens = _tokens(texts, encoding, listing.name)
+    held = round(len(tokens) * config.holdout)
+    training, window = tokens[: len(tokens) - held], length + 1
+    if len(training) < _MIN_SEQUENCES * window or (config.holdout and held < window):
+        least = max(_MIN_SEQUENCES / (1 - config.holdout), config.holdout and 1 / config.holdout)
+        raise InputError(
+            f"{listing.name} has {len(tokens):,} {config.tokens}, which is too short for a "
+            f"`model.sequence_length` of {length}: that needs {int(least * window) + 1:,}. Use "
+            "more text, or shorter sequences."
+        )
+    print(
+        f"Training on {len(training):,} {config.tokens} of {encoding.size:,} kinds, with "
+        f"{held:,} more held out."
+    )
+    test = _sequences(tokens[len(training) :], encoding) if held else None
+    data = replace(_sequences(training, encoding), test=test)
+    if not shifting:
+        return data
+    stretches = sliding_window_view(training, 2 * window - 1)[::window]
+    return replace(data, examples=stretches, augment=partial(_shifted, window))
+
+
+def read_text_as(listing: Listing, config: Data, encoding: Tokens) -> Dataset:
+    tokens = _tokens(list(_texts(listing, config)), encoding, listing.name)
+    if len(tokens) < encoding.shape[0]:
+        raise InputError(
+            f"{listing.name} has {len(tokens):,} {config.tokens}, which is too short for a "
+            f"`model.sequence_length` of {encoding.shape[0] - 1}."
+        )
+    return _sequences(tokens, encoding)
+
+
+def _sequences(tokens: Array, encoding: Tokens) -> Dataset:
+    [window] = encoding.shape
+    return Dataset(tokens[: len(tokens) // window * window].reshape(-1, window), encoding)
+
+
+def _shifted(window: int, stretches: Array, random: Random) -> Array:
+    starts = random.integers(window, size=(len(stretches), 1))
+    return np.take_along_axis(stretches, starts + np.arange(window), axis=1)
+
+
+def _tokens(texts: list[str], encoding: Tokens, name: str) -> Array:
+    if not texts:
+        raise InputError(f"{name} is empty.")
+    return np.concatenate([encoding.tokenise(text) for text in texts])
+
+
+def _vocabulary(texts: list[str], name: str, config: Data) -> str | None:
+    if config.tokens == "bytes":
+        return None
+    found = set(config.vocabulary) if config.vocabulary else set().union(*texts)
+    if len(found) > MAX_VOCABULARY:
+        raise InputError(
+            f"{name} has {len(found):,} different characters, above the limit of "
+            f"{MAX_VOCABULARY:,}. Set `data.tokens` to `bytes`."
+        )
+    return "".join(sorted(found | {UNKNOWN}))
+
+
+def _texts(listing: Listing, config: Data) -> Iterator[str]:
+    total = 0
+    for file in _files(listing):
+        found = format_of(file.stream, file.name)
+        if (total := total + file.size) > MAX_TEXT_BYTES:
+            limit = f"{MAX_TEXT_BYTES // 2**30} GiB"
+            raise InputError(f"{listing.name} is above the limit of {limit} of text. Use a part.")
+        if found != "text":
+            raise InputError(f"{file.name} is not plain text. Save it as a UTF-8 `.txt` file.")
+        try:
+            yield from pieces(file.stream, config.encoding)
+        except UnicodeError:
+            raise InputError(
+                f"{file.name} is not {config.encoding} text. Save it as UTF-8, or set "
+                "`data.encoding`."
+            ) from None
+
+
+def _files(listing: Listing) -> Iterator[File]:
+    """One file of any name, or else those of a folder or zip that are named as text."""
+    if listing.names[1:]:
+        listing = listing.only(_text_among(listing.names, listing.name))
+    for number in range(len(listing.names)):
+        with listing.open(number) as file:
+            if format_of(file.stream, file.name) == "zip":
+                archive = Archive(file)
+                names = _text_among(archive.names, file.name)
+                yield from (_unpacked(archive.open(name)) for name in names)
+            else:
+                yield _unpacked(file)
+
+
+def _unpacked(file: File) -> File:
+    return gunzip(file) if format_of(file.stream, file.name) == "gzip" else file
+
+
+def _text_among(names: list[str], source: str) -> list[str]:
+    texts = [name for name in names if name.lower().endswith(TEXT_ENDINGS)]
+    if not texts:
+        raise InputError(f"{source} has no file that ends in {', '.join(TEXT_ENDINGS)}.")
+    if len(texts) < len(names):
+        print(f"Left out {len(names) - len(texts):,} files that are not named as text.")
+    return texts
+
+
+def _code_points(text: str) -> Array:
+    return np.frombuffer(text.encode("utf-32-le", errors="surrogatepass"), "<u4")
