@@ -1,14 +1,6 @@
-"""Real files through the service: `python -m benchmarks.own_data DATA [PART...]`.
-
-docs/measurements.md says what the folder `DATA` must hold. The parts are the names in `PARTS`.
-"""
+"""WGANs on real files, through the service: `python -m benchmarks.own_data DATA [PART...]`."""
 
 import csv
-import gzip
-import sys
-import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,67 +8,46 @@ import numpy as np
 import pandas as pd
 
 from gradrail.resources import Job
-from tests.support.cluster import Cluster, upload_peaks
+from tests.support.cluster import upload_peaks
 
+from .bench import Bench, main
 from .scores import score_adult, score_images
 
 
-class Bench:
-    def __init__(self, data: Path, cluster: Cluster) -> None:
-        self.data, self.folder, self.client = data, cluster.folder, cluster.start_server()
-        self.failures: list[str] = []
-        self.seconds = 0.0
-        """From the latest job's upload to its end."""
-        cluster.start_worker()
-
-    def train(self, name: str, data: Any, *, collapses: bool = False, **changes: Any) -> Job:
-        data = {"path": str(data)} if isinstance(data, Path) else data
-        began = time.monotonic()
-        job = self.client.wait(self.client.submit({"task": "wgan", "data": data, **changes}))
-        self.seconds = time.monotonic() - began
-        assert job.state == "succeeded", job.reason
-        self.client.download(job, self.folder / name)
-        alerts = self.client.alerts(job)
-        scores = {k.removeprefix("eval/"): v for k, v in job.latest.items() if "eval/" in k}
-        print(
-            f"{name}: {self.seconds:.0f} s,",
-            *(f"{key} {value:.3f}," for key, value in scores.items() if "/" not in key),
-            f"alerts: {[f'{alert.kind} at {alert.step}' for alert in alerts] or 'none'}",
-        )
-        self.expect(
-            any(alert.kind == "mode_collapse" for alert in alerts) == collapses,
-            f"{name} {'raises' if collapses else 'does not raise'} mode_collapse",
-        )
-        return job
-
-    def expect(self, holds: Any, goal: str) -> None:
-        self.failures += [] if holds else [f"Missed: {goal}"]
+def train(bench: Bench, name: str, data: Any, *, collapses: bool = False, **changes: Any) -> Job:
+    data = {"path": data} if isinstance(data, Path) else data
+    job = bench.run(name, {"task": "wgan", "data": data, **changes})
+    goal = f"{name} {'raises' if collapses else 'does not raise'} mode_collapse"
+    bench.expect(("mode_collapse" in bench.alerts) == collapses, goal)
+    return job
 
 
 def mnist(bench: Bench) -> None:
-    [images], [labels] = ((bench.data / "mnist").glob(f"t10k-{n}*") for n in ("images", "labels"))
-    real = np.frombuffer(gzip.decompress(images.read_bytes()), np.uint8, offset=16)
-    digits = np.frombuffer(gzip.decompress(labels.read_bytes()), np.uint8, offset=8)
     for method in ("gradient_penalty", "weight_clipping"):
         model = {"architecture": "dcgan", "width": 32}
-        bench.train(method, bench.data / "mnist", model=model, steps=2000, lipschitz=method)
+        train(bench, method, bench.data / "mnist", model=model, steps=2000, lipschitz=method)
         samples = np.load(bench.folder / method / "samples.npy")
-        scores = score_images(samples, real.reshape(len(digits), -1), digits)
+        scores = score_images(samples, *bench.mnist())
         print(*(f"  {name} {value:.2%}" for name, value in scores.items()))
         if method == "gradient_penalty":
             bench.expect(scores["Fréchet / variance"] <= 0.06, "MNIST's distance is at most 6%")
             bench.expect(scores["rarest digit"] >= 0.04, "each MNIST digit has at least 4%")
 
 
-def adult(bench: Bench) -> None:
+def split_adult(bench: Bench) -> list[pd.DataFrame]:
+    """Writes 26,000 rows to `train.csv` and the rest to `test.csv`."""
     header, *lines = (bench.data / "tables/adult.csv").read_text().strip().splitlines()
     lines = np.random.default_rng(0).permutation(lines).tolist()
     parts = {"train": lines[:26_000], "test": lines[26_000:]}
     for name, part in parts.items():
         (bench.folder / f"{name}.csv").write_text("\n".join([header, *part]))
-    real = [pd.read_csv(bench.folder / f"{name}.csv", skipinitialspace=True) for name in parts]
+    return [pd.read_csv(bench.folder / f"{name}.csv", skipinitialspace=True) for name in parts]
+
+
+def adult(bench: Bench) -> None:
+    real = split_adult(bench)
     for seed in range(3):
-        job = bench.train(f"adult-{seed}", bench.folder / "train.csv", seed=seed)
+        job = train(bench, f"adult-{seed}", bench.folder / "train.csv", seed=seed)
         rows = bench.client.sample(job, 26_000, bench.folder / "rows.csv", seed=0)
         scores = score_adult(rows, *real)
         print(*(f"  {name} {value:.3f}" for name, value in scores.items()))
@@ -86,8 +57,8 @@ def adult(bench: Bench) -> None:
 
 
 def small_tables(bench: Bench) -> None:
-    bench.train("wine", bench.data / "tables/winequality-red.csv")
-    bench.train("geyser", geyser := bench.data / "tables/geyser.csv")
+    train(bench, "wine", bench.data / "tables/winequality-red.csv")
+    train(bench, "geyser", geyser := bench.data / "tables/geyser.csv")
     real, fake = pd.read_csv(geyser), pd.read_csv(bench.folder / "geyser/samples.csv")
     for mode, where in (
         ("short", "duration < 3 and waiting < 68"),
@@ -99,7 +70,7 @@ def small_tables(bench: Bench) -> None:
 
 
 def cifar10(bench: Bench) -> None:
-    bench.train("cifar10", bench.data / "cifar10")
+    train(bench, "cifar10", bench.data / "cifar10")
 
 
 def resaved(bench: Bench) -> None:
@@ -117,7 +88,7 @@ def resaved(bench: Bench) -> None:
     results = set()
     for name, content in versions.items():
         (path := bench.folder / f"{name}.csv").write_bytes(content.encode())
-        bench.train(name, path, steps=200)
+        train(bench, name, path, steps=200)
         results.add((bench.folder / name / "samples.csv").read_bytes())
     print(f"  different results: {len(results)}")
     bench.expect(len(results) == 1, "a table gives the same samples however it is saved")
@@ -125,8 +96,9 @@ def resaved(bench: Bench) -> None:
 
 def collapse(bench: Bench) -> None:
     digits, ring = {"builtin": "digits"}, {"builtin": "eight_gaussians"}
-    bench.train("one latent", digits, collapses=True, model={"latent": 1})
-    bench.train(
+    train(bench, "one latent", digits, collapses=True, model={"latent": 1})
+    train(
+        bench,
         "outrun critic",
         ring,
         collapses=True,
@@ -144,21 +116,5 @@ def uploads(bench: Bench) -> None:
     bench.expect(large <= 1.02 * small, "a tenfold upload does not raise the server's peak memory")
 
 
-PARTS: dict[str, Callable[[Bench], None]] = {
-    part.__name__: part
-    for part in (mnist, adult, small_tables, cifar10, resaved, collapse, uploads)
-}
-
-
-def main() -> None:
-    if len(sys.argv) < 2 or set(sys.argv[2:]) - PARTS.keys():
-        sys.exit(f"Give the folder of data, and then any of: {', '.join(PARTS)}.")
-    with tempfile.TemporaryDirectory() as folder, Cluster(folder) as cluster:
-        bench = Bench(Path(sys.argv[1]).resolve(), cluster)
-        for name in sys.argv[2:] or PARTS:
-            PARTS[name](bench)
-    sys.exit("\n".join(bench.failures) or None)
-
-
 if __name__ == "__main__":
-    main()
+    main(mnist, adult, small_tables, cifar10, resaved, collapse, uploads)

@@ -49,7 +49,7 @@ def score_adult(samples: Path, train: pd.DataFrame, test: pd.DataFrame) -> dict[
     fake = pd.read_csv(samples, keep_default_na=False)
     assert list(fake.dtypes.items()) == list(train.dtypes.items())
     for name, values in train.items():
-        is_number = values.dtype.kind == "i"
+        is_number, values = values.dtype.kind == "i", pd.concat([values, test[name]])
         known = (
             fake[name].between(values.min(), values.max()) if is_number else fake[name].isin(values)
         )

@@ -27,7 +27,7 @@ class Perceptron(_Network):
 
 
 class Cnn(_Network):
-    """Convolutions that each halve the image, and one hidden layer."""
+    """Convolutions that each halve the image, with max pooling, and one hidden layer."""
 
     architecture: Literal["cnn"] = "cnn"
     width: Annotated[int, Field(ge=1, le=1024), NUMERIC] = 32
