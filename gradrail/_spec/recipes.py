@@ -8,8 +8,7 @@ from typing import Any
 
 from .base import choice
 from .data import kind_of
-
-Document = dict[str, Any]
+from .documents import Document, merge
 
 _POINTS = {
     "model": {"architecture": "mlp", "width": 64, "latent": 8},
@@ -40,6 +39,7 @@ _CLASSES = {
     "eval": {"samples": 10_000},
 }
 _PRIVATE = {"data": {"holdout": 0}, "clipping": {"method": "none"}}
+_PRIVATE_WGAN = {**_PRIVATE, "batch_size": 256, "steps": 1000}
 _PRIVATE_CLASSES = {
     **_PRIVATE,
     "optimizer": {"name": "sgd", "learning_rate": 2.0, "schedule": {"name": "linear"}},
@@ -65,12 +65,18 @@ RECIPES: dict[str, dict[str, Document]] = {
             "lipschitz": {"method": "weight_clipping", "limit": 0.1},
             "optimizer": {"name": "adam", "learning_rate": 5e-4},
         },
-        "privacy": {**_PRIVATE, "batch_size": 256, "steps": 1000},
+        "privacy": {**_PRIVATE_WGAN, "model": {"architecture": "mlp", "width": 64, "depth": 2}},
+        "privacy, images": {**_PRIVATE_WGAN, "model": {"architecture": "dcgan", "width": 16}},
     },
     "language_model": {
         "lstm": {**_TEXT, "optimizer": {**_ADAM, "learning_rate": 6e-3}, "steps": 3000},
         "transformer": {**_TEXT, "optimizer": {**_ADAM, "learning_rate": 6e-3}, "steps": 2000},
-        "privacy": {**_PRIVATE, "batch_size": 256, "steps": 500},
+        "privacy": {
+            **_PRIVATE,
+            "model": {"architecture": "lstm", "width": 128},
+            "batch_size": 256,
+            "steps": 500,
+        },
     },
     "classifier": {
         "images": {**_CLASSES, "model": {"architecture": "cnn"}},
@@ -86,6 +92,7 @@ RECIPES: dict[str, dict[str, Document]] = {
     },
 }
 _TAGS = {"model": "architecture", "lipschitz": "method", "optimizer": "name", "clipping": "method"}
+_REPLACED = ("optimizer", "clipping")
 _ADAMS = ("adam", "adamw")
 
 
@@ -96,7 +103,9 @@ def wgan_recipe(spec: Document) -> Document:
         kind = "digits" if kind == "images" else "built-in points"
     clipped = _named(spec.get("lipschitz"), "method") == "weight_clipping"
     method = "weight_clipping" if clipped else "gradient_penalty"
-    return _with(spec, RECIPES["wgan"][f"{kind}, {method}"], RECIPES["wgan"]["privacy"])
+    cases = RECIPES["wgan"]
+    private = cases.get(f"privacy, {kind}", cases["privacy"])
+    return _with(spec, cases[f"{kind}, {method}"], private)
 
 
 def language_model_recipe(spec: Document) -> Document:
@@ -124,7 +133,7 @@ def _with(spec: Document, recipe: Document, private: Document) -> Document:
     if _section(spec, "eval").get("data"):
         recipe = {**recipe, "data": {"holdout": 0}}
     if spec.get("privacy"):
-        recipe = {**recipe, **private}
+        recipe = merge(recipe, private) | {f: private[f] for f in _REPLACED if f in private}
         if type(examples := _section(spec, "privacy").get("examples")) is int:
             recipe["batch_size"] = min(recipe["batch_size"], max(examples // 4, 1))
     filled = {**recipe, **spec}
