@@ -25,6 +25,8 @@ MAX_UPDATES = 10_000_000
 _TRUNCATION_CHANCE = 1e-6
 # ε is worked out at counts of steps this far apart, and a step reports that of the next count.
 _MARK_RATIO = 1.1
+# In one update's distribution of losses. So many take about a second to work out.
+_MAX_GRID_POINTS = 100_000
 
 
 def open_ledger(spec: Spec, earlier: Sequence[Spend] = ()) -> tuple[Spec, Ledger]:
@@ -54,8 +56,7 @@ def open_ledger(spec: Spec, earlier: Sequence[Spend] = ()) -> tuple[Spec, Ledger
         ),
     )
     _check_inheritance(ledger)
-    if not privacy.noise_multiplier:
-        ledger.own.noise_multiplier = _calibrated(ledger, spec.steps)
+    ledger = _with_noise(ledger, privacy.noise_multiplier or _calibrated(ledger, spec.steps))
     is_exact = not privacy.noise_multiplier and ledger.own.noise_multiplier > MIN_NOISE
     ledger.allowed_steps = spec.steps if is_exact else Accountant(ledger).most_steps()
     if not ledger.allowed_steps:
@@ -119,12 +120,28 @@ class Accountant:
         )
 
 
+def _with_noise(ledger: Ledger, noise: float) -> Ledger:
+    """On a grid coarse enough to be quick. A coarser one can only overstate ε."""
+
+    def span(spend: Spend) -> float:
+        """Of the losses within ten deviations, when a truncated batch doubles the sensitivity."""
+        shift = 2 / spend.noise_multiplier
+        return 2 * (10 * shift + shift**2 / 2 + math.log(spend.batch_size / spend.examples))
+
+    ledger = ledger.model_copy(deep=True)
+    ledger.own.noise_multiplier = noise
+    widest = max(map(span, [ledger.own, *ledger.earlier]))
+    ledger.interval = max(ledger.interval, widest / _MAX_GRID_POINTS)
+    return ledger
+
+
 def _check_inheritance(ledger: Ledger) -> None:
     if not ledger.earlier:
         return
     # On a grid that suits what they spent, which may be thousands of times this budget.
     spent = max(spend.epsilon for spend in ledger.earlier)
-    coarse = ledger.model_copy(update={"interval": max(ledger.interval, spent / 20_000)})
+    coarse = _with_noise(ledger, ledger.own.noise_multiplier)
+    coarse.interval = max(coarse.interval, spent / 20_000)
     ledger.epsilon = Accountant(coarse).epsilon(0)
     if ledger.epsilon >= 0.99 * ledger.budget:
         raise SpecError.at(
@@ -139,9 +156,7 @@ def _calibrated(ledger: Ledger, steps: int) -> float:
 
     @cache
     def excess(noise: float) -> float:
-        trial = ledger.model_copy(deep=True)
-        trial.own.noise_multiplier = noise
-        return min(Accountant(trial).epsilon(steps) / ledger.budget, 1e3) - 1
+        return min(Accountant(_with_noise(ledger, noise)).epsilon(steps) / ledger.budget, 1e3) - 1
 
     # Far too little noise is slow to account for, so the search starts from a quick estimate.
     low = high = _estimate(ledger, steps)

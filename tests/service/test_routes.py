@@ -144,7 +144,4 @@ def test_openapi_describes_every_public_route_and_its_examples_are_valid(http):
     examples = document["paths"]["/jobs"]["post"]["requestBody"]["content"]["application/yaml"][
         "examples"
     ]
-    assert [http.post("/jobs", json=e["value"]).status_code for e in examples.values()] == [
-        201,
-        201,
-    ]
+    assert {http.post("/jobs", json=e["value"]).status_code for e in examples.values()} == {201}
