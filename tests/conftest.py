@@ -7,6 +7,11 @@ from hypothesis import settings
 
 from tests.support.postgres import find_binaries, running_postgres
 
+# The tests' networks are tiny, so compiling them takes far longer than training them. This halves
+# that time, here and in every trainer process. The benchmarks run with XLA's defaults.
+os.environ.setdefault(
+    "XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
