@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint docs setup
+.PHONY: demo test faults lint docs setup
 
 demo: $(INSTALLED)
 	$(BIN)/gradrail run examples/digits.yaml --out out/digits
 
 test: $(INSTALLED)
 	$(BIN)/pytest -n 2
+
+faults: $(INSTALLED)
+	$(BIN)/pytest -n 2 benchmarks/test_faults.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

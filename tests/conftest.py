@@ -1,3 +1,4 @@
+import gc
 import os
 import secrets
 
@@ -14,6 +15,11 @@ os.environ.setdefault(
 )
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_runtest_setup():
+    """Collecting the TensorFlow graphs that earlier tests left can take 20 s, so they stay."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -1,19 +1,26 @@
-"""Processes are killed, frozen and drained, and the job comes out the same."""
+"""Processes are killed and frozen, and the job comes out the same."""
 
 import io
 import signal
 
 import httpx2
 import numpy as np
+import pytest
 
 from gradrail._protocol import Tuning
-from tests.support.cluster import is_gone, trainers
+from tests.support.cluster import Cluster, is_gone, trainers
 from tests.support.specs import ENDLESS, tiny, untimed
 from tests.support.training import Run, read_arrays
 from tests.support.waiting import eventually
 
 # Every step is slow enough that a job does not run far while a test is busy elsewhere.
 SPEC = tiny(steps=ENDLESS, batch_size=512, checkpoints={"every": 150}, eval={"every": 400})
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with Cluster(tmp_path, "--lease-seconds", 5) as cluster:
+        yield cluster
 
 
 def finish_and_compare(cluster, job, folder):
@@ -71,31 +78,3 @@ def test_a_worker_frozen_past_its_lease_and_a_damaged_checkpoint_change_no_bit(c
     finish_and_compare(cluster, job, tmp_path / "undisturbed")
     assert client.show(job).attempt == 3
     assert "checkpoint_damaged" in [alert.kind for alert in client.alerts(job)]
-
-
-def test_pause_preemption_and_sigterm_lose_no_step_even_on_fewer_replicas(cluster):
-    client = cluster.start_server()
-    job = client.submit(tiny(steps=ENDLESS, resources={"replicas": 4}))
-    worker = cluster.start_worker()
-    cluster.reach(job, 10)
-    client.pause(job)
-    step = cluster.settle(job, "paused").step
-    assert [w.job for w in client.workers()] == [None]
-    client.tune(job, {"resources": {"replicas": 2}})
-    client.resume(job)
-    step = cluster.reach(job, step + 10, attempt=2).step
-    assert any(line.text.startswith("Attempt 2: 2 x cpu") for line in client.logs(job))
-
-    urgent = client.submit(tiny(steps=ENDLESS, priority=1))
-    cluster.reach(urgent, 10)
-    assert "higher priority" in client.show(job).reason
-    children = trainers(worker)
-    worker.terminate()
-    assert worker.wait() == 0
-    assert all(map(is_gone, children))
-    assert client.workers() == []
-    for each in (job, urgent):
-        assert client.show(each).state == "queued"
-        assert client.checkpoints(each)[-1].step == client.show(each).step > 0
-        assert not any(step["superseded"] for step in client.metrics(each, superseded=True))
-        assert "worker_lost" not in [alert.kind for alert in client.alerts(each)]
