@@ -5,22 +5,15 @@ import signal
 
 import httpx2
 import numpy as np
-import pytest
 
 from gradrail._protocol import Tuning
-from tests.support.cluster import Cluster, is_gone, trainers
+from tests.support.cluster import is_gone, trainers
 from tests.support.specs import ENDLESS, tiny, untimed
 from tests.support.training import Run, read_arrays
 from tests.support.waiting import eventually
 
 # Every step is slow enough that a job does not run far while a test is busy elsewhere.
 SPEC = tiny(steps=ENDLESS, batch_size=512, checkpoints={"every": 150}, eval={"every": 400})
-
-
-@pytest.fixture
-def cluster(tmp_path):
-    with Cluster(tmp_path, "--lease-seconds", 5) as cluster:
-        yield cluster
 
 
 def finish_and_compare(cluster, job, folder):

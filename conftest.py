@@ -1,3 +1,5 @@
+"""What the tests and the fault runs in `benchmarks/` share."""
+
 import pytest
 
 from tests.support.cluster import Cluster
