@@ -9,23 +9,21 @@ from contextlib import suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self
 from urllib.parse import quote
 
-import httpx2
-from pydantic_core import PydanticSerializationError, to_json
-
 from . import _local
-from ._files import describe_file, describe_stream, make_folder
-from ._http import DEFAULT_URL, checked, connect, is_passing, reaching
+from ._connection import POLL_SECONDS, Connection
+from ._files import describe_stream, make_folder
+from ._http import DEFAULT_URL, is_passing
 from ._protocol import STATE_FILE
 from ._spec import parse_spec, revise
 from ._spec.data import anchored, with_sources
 from ._spec.documents import read_document
 from ._spec.privacy import without_derived
 from ._uploads import Progress, packed, watched
-from .errors import ApiError, GradrailError, SpecError, UnreachableError
-from .events import PAYLOADS, Event
+from .errors import ApiError, GradrailError, UnreachableError
+from .events import Event
 from .resources import (
     Alert,
     Checkpoint,
@@ -42,11 +40,7 @@ from .resources import (
 SpecSource = Mapping[str, Any] | str | os.PathLike[str]
 JobRef = Job | str
 StepRef = int | Literal["best"] | None
-_Item = TypeVar("_Item")
-_Page = TypeVar("_Page", bound=Page[Any])
 _PAGE_SIZE = 10_000
-_POLL_SECONDS = 0.25
-_UPLOAD_TIMEOUT_SECONDS = 600.0
 
 
 class Client:
@@ -60,10 +54,10 @@ class Client:
         self, url: str | None = None, token: str | None = None, *, timeout: float = 60.0
     ) -> None:
         self.url = url or os.environ.get("GRADRAIL_URL") or DEFAULT_URL
-        self._http = connect(self.url, token or os.environ.get("GRADRAIL_TOKEN"), timeout)
+        self._server = Connection(self.url, token or os.environ.get("GRADRAIL_TOKEN"), timeout)
 
     def close(self) -> None:
-        self._http.close()
+        self._server.close()
 
     def __enter__(self) -> Self:
         return self
@@ -92,7 +86,7 @@ class Client:
     def validate(self, spec: SpecSource, *, progress: Progress | None = None) -> dict[str, Any]:
         """The spec with every default filled in. Nothing is queued, but its data is uploaded."""
         body = self._with_data_uploaded(spec, progress)
-        resolved: dict[str, Any] = self._send("POST", "/jobs", body, dry_run=True).json()
+        resolved: dict[str, Any] = self._server.send("POST", "/jobs", body, dry_run=True).json()
         return resolved
 
     def upload(self, path: str | os.PathLike[str], *, progress: Progress | None = None) -> Dataset:
@@ -106,31 +100,25 @@ class Client:
             with suppress(ApiError):  # under another name it is sent again, so messages use this
                 if (known := self.dataset(info.sha256)).filename == name:
                     return known
-            with reaching(self._http):
-                response = self._http.post(
-                    "/datasets",
-                    params={"filename": name},
-                    content=watched(file, info.size, progress),
-                    timeout=_UPLOAD_TIMEOUT_SECONDS,
-                )
-        dataset = Dataset.model_validate_json(checked(response).content)
+            answer = self._server.upload("/datasets", name, watched(file, info.size, progress))
+        dataset = Dataset.model_validate_json(answer.content)
         if dataset.id != info.sha256:
             raise GradrailError(f"{path} changed while it was uploaded. Try again.")
         return dataset
 
     def dataset(self, dataset_id: str) -> Dataset:
-        answer = self._send("GET", f"/datasets/{_segment(dataset_id)}")
+        answer = self._server.send("GET", f"/datasets/{_segment(dataset_id)}")
         return Dataset.model_validate_json(answer.content)
 
     def datasets(self) -> builtins.list[Dataset]:
         """Newest first."""
-        return [*self._items(Page[Dataset], "/datasets", limit=1000)]
+        return [*self._server.items(Page[Dataset], "/datasets", limit=1000)]
 
     def list(
         self, *, state: JobState | None = None, name: str | None = None, limit: int | None = None
     ) -> builtins.list[Job]:
         """Jobs, newest first."""
-        pages = self._items(
+        pages = self._server.items(
             Page[Job], "/jobs", state=state, name=name, limit=min(limit or 100, 1000)
         )
         return [*islice(pages, limit)]
@@ -140,7 +128,7 @@ class Client:
 
     def delete(self, job: JobRef) -> None:
         """Removes a finished job with its metrics, log and files."""
-        self._send("DELETE", _path(job))
+        self._server.send("DELETE", _path(job))
 
     def cancel(self, job: JobRef, *, to_step: int | None = None) -> Job:
         """Stops the job. Its result is its newest healthy checkpoint, or that of `to_step`."""
@@ -184,32 +172,34 @@ class Client:
         return self._job("GET", f"/models/{_segment(name)}")
 
     def workers(self) -> builtins.list[Worker]:
-        return [*self._items(Page[Worker], "/workers")]
+        return [*self._server.items(Page[Worker], "/workers")]
 
     def alerts(self, job: JobRef) -> builtins.list[Alert]:
-        return [*self._items(Page[Alert], f"{_path(job)}/alerts", limit=_PAGE_SIZE)]
+        return [*self._server.items(Page[Alert], f"{_path(job)}/alerts", limit=_PAGE_SIZE)]
 
     def checkpoints(self, job: JobRef) -> builtins.list[Checkpoint]:
-        return [*self._items(Page[Checkpoint], f"{_path(job)}/checkpoints")]
+        return [*self._server.items(Page[Checkpoint], f"{_path(job)}/checkpoints")]
 
     def logs(self, job: JobRef, *, follow: bool = False) -> Iterator[LogLine]:
         """What the job's trainers printed; with `follow`, until the job has finished."""
         path, after = f"{_path(job)}/logs", None
         while True:
             last_look = not follow or self.show(job).finished
-            page = Page[LogLine].model_validate_json(self._send("GET", path, after=after).content)
+            page = Page[LogLine].model_validate_json(
+                self._server.send("GET", path, after=after).content
+            )
             yield from page.items
             after = page.next
             if not page.items:
                 if last_look:
                     return
-                time.sleep(_POLL_SECONDS)
+                time.sleep(POLL_SECONDS)
 
     def metrics(self, job: JobRef, *, superseded: bool = False) -> builtins.list[Step]:
         """Every step so far. With `superseded`, also those that the job went back on."""
         steps: builtins.list[Step] = []
         query = {"limit": _PAGE_SIZE, "superseded": superseded}
-        for page in self._pages(MetricsPage, f"{_path(job)}/metrics", **query):
+        for page in self._server.pages(MetricsPage, f"{_path(job)}/metrics", **query):
             if page.rewind_to is not None:
                 del steps[page.rewind_to :]
             steps += page.items
@@ -222,26 +212,7 @@ class Client:
 
         A broken stream is resumed, unless the server stays away for `reconnect_seconds`.
         """
-        deadline = 0.0  # a server that is not there to begin with is an error at once
-        while True:
-            try:
-                path, query = f"{_path(job)}/events", {"after": after} if after else {}
-                with reaching(self._http), self._http.sse(path, params=query) as stream:
-                    if checked(stream.response).status_code == 204:
-                        return
-                    try:
-                        for sent in stream:
-                            after = sent.id
-                            if payload := PAYLOADS.get(sent.event):
-                                yield Event(
-                                    sent.id, sent.event, payload.model_validate_json(sent.data)
-                                )
-                    finally:
-                        deadline = time.monotonic() + reconnect_seconds
-            except (ApiError, UnreachableError) as error:
-                if not is_passing(error) or time.monotonic() >= deadline:
-                    raise
-                time.sleep(_POLL_SECONDS)
+        return self._server.events(f"{_path(job)}/events", after, reconnect_seconds)
 
     def wait(self, job: JobRef, *, timeout: float | None = None) -> Job:
         """The job once it has ended, however it ended. Raises `TimeoutError` after `timeout`."""
@@ -251,7 +222,7 @@ class Client:
                 raise TimeoutError(
                     f"Job {current.id} is still {current.state} after {timeout:g} s."
                 )
-            time.sleep(_POLL_SECONDS)
+            time.sleep(POLL_SECONDS)
             try:
                 current = self.show(job)
             except (ApiError, UnreachableError) as error:
@@ -336,62 +307,10 @@ class Client:
 
     def _save(self, job: JobRef, checkpoint: Checkpoint, name: str, folder: Path) -> Path:
         address = f"{_path(job)}/files/{_segment(name)}?step={checkpoint.step}"
-        path = folder / Path(name).name
-        unfinished = path.with_name(f"{path.name}.partial")
-        try:
-            with (
-                reaching(self._http),
-                self._http.stream("GET", address) as response,
-                unfinished.open("wb") as file,
-            ):
-                file.writelines(checked(response).iter_bytes())
-            if describe_file(unfinished) != checkpoint.files[name]:
-                raise GradrailError(f"{path.name} was damaged on its way here. Download it again.")
-            return unfinished.replace(path)
-        finally:
-            unfinished.unlink(missing_ok=True)
+        return self._server.save(address, folder / Path(name).name, checkpoint.files[name])
 
     def _job(self, method: str, path: str, **request: Any) -> Job:
-        return Job.model_validate_json(self._send(method, path, **request).content)
-
-    def _items(self, kind: type[Page[_Item]], path: str, **query: Any) -> Iterator[_Item]:
-        return (item for page in self._pages(kind, path, **query) for item in page.items)
-
-    def _pages(self, kind: type[_Page], path: str, **query: Any) -> Iterator[_Page]:
-        while True:
-            page = kind.model_validate_json(self._send("GET", path, **query).content)
-            yield page
-            if page.next is None or len(page.items) < query["limit"]:
-                return
-            query["after"] = page.next
-
-    def _send(
-        self,
-        method: str,
-        path: str,
-        body: Mapping[str, Any] | None = None,
-        headers: Mapping[str, str] | None = None,
-        **query: Any,
-    ) -> httpx2.Response:
-        try:
-            # NaN is sent as it is, so that the server can name the field that holds it.
-            content = None if body is None else to_json(dict(body), fallback=_plain)
-        except PydanticSerializationError as error:
-            raise SpecError.at("", f"The spec holds a value that is not JSON: {error}") from None
-        with reaching(self._http):
-            response = self._http.request(
-                method,
-                path,
-                content=content,
-                headers={"Content-Type": "application/json", **(headers or {})},
-                params={name: value for name, value in query.items() if value is not None},
-            )
-        return checked(response)
-
-
-def _plain(value: Any) -> Any:
-    """NumPy's numbers and arrays, as Python's."""
-    return value.tolist()
+        return Job.model_validate_json(self._server.send(method, path, **request).content)
 
 
 def _segment(text: str) -> str:

@@ -1,0 +1,115 @@
+"""How the client's requests travel: JSON, pages, files and the event stream."""
+
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import httpx2
+from pydantic_core import PydanticSerializationError, to_json
+
+from ._files import describe_file
+from ._http import checked, connect, is_passing, reaching
+from .errors import ApiError, GradrailError, SpecError, UnreachableError
+from .events import PAYLOADS, Event
+from .resources import FileInfo, Page
+
+POLL_SECONDS = 0.25
+_UPLOAD_TIMEOUT_SECONDS = 600.0
+_Item = TypeVar("_Item")
+_Page = TypeVar("_Page", bound=Page[Any])
+
+
+class Connection:
+    def __init__(self, url: str, token: str | None, timeout: float) -> None:
+        self._http = connect(url, token, timeout)
+
+    def close(self) -> None:
+        self._http.close()
+
+    def upload(self, path: str, filename: str, content: Iterator[bytes]) -> httpx2.Response:
+        with reaching(self._http):
+            response = self._http.post(
+                path,
+                params={"filename": filename},
+                content=content,
+                timeout=_UPLOAD_TIMEOUT_SECONDS,
+            )
+        return checked(response)
+
+    def save(self, address: str, path: Path, expected: FileInfo) -> Path:
+        """The file appears at `path` only once it is whole."""
+        unfinished = path.with_name(f"{path.name}.partial")
+        try:
+            with (
+                reaching(self._http),
+                self._http.stream("GET", address) as response,
+                unfinished.open("wb") as file,
+            ):
+                file.writelines(checked(response).iter_bytes())
+            if describe_file(unfinished) != expected:
+                raise GradrailError(f"{path.name} was damaged on its way here. Download it again.")
+            return unfinished.replace(path)
+        finally:
+            unfinished.unlink(missing_ok=True)
+
+    def events(self, path: str, after: str | None, reconnect_seconds: float) -> Iterator[Event]:
+        deadline = 0.0  # a server that is not there to begin with is an error at once
+        while True:
+            try:
+                query = {"after": after} if after else {}
+                with reaching(self._http), self._http.sse(path, params=query) as stream:
+                    if checked(stream.response).status_code == 204:
+                        return
+                    try:
+                        for sent in stream:
+                            after = sent.id
+                            if payload := PAYLOADS.get(sent.event):
+                                yield Event(
+                                    sent.id, sent.event, payload.model_validate_json(sent.data)
+                                )
+                    finally:
+                        deadline = time.monotonic() + reconnect_seconds
+            except (ApiError, UnreachableError) as error:
+                if not is_passing(error) or time.monotonic() >= deadline:
+                    raise
+                time.sleep(POLL_SECONDS)
+
+    def items(self, kind: type[Page[_Item]], path: str, **query: Any) -> Iterator[_Item]:
+        return (item for page in self.pages(kind, path, **query) for item in page.items)
+
+    def pages(self, kind: type[_Page], path: str, **query: Any) -> Iterator[_Page]:
+        while True:
+            page = kind.model_validate_json(self.send("GET", path, **query).content)
+            yield page
+            if page.next is None or len(page.items) < query["limit"]:
+                return
+            query["after"] = page.next
+
+    def send(
+        self,
+        method: str,
+        path: str,
+        body: Mapping[str, Any] | None = None,
+        headers: Mapping[str, str] | None = None,
+        **query: Any,
+    ) -> httpx2.Response:
+        try:
+            # NaN is sent as it is, so that the server can name the field that holds it.
+            content = None if body is None else to_json(dict(body), fallback=_plain)
+        except PydanticSerializationError as error:
+            raise SpecError.at("", f"The spec holds a value that is not JSON: {error}") from None
+        with reaching(self._http):
+            response = self._http.request(
+                method,
+                path,
+                content=content,
+                headers={"Content-Type": "application/json", **(headers or {})},
+                params={name: value for name, value in query.items() if value is not None},
+            )
+        return checked(response)
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's numbers and arrays, as Python's."""
+    return value.tolist()
