@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test faults lint docs setup
+.PHONY: demo test faults accelerators tpu-compiler lint docs setup
 
 demo: $(INSTALLED)
 	$(BIN)/gradrail run examples/digits.yaml --out out/digits
@@ -12,6 +12,12 @@ test: $(INSTALLED)
 
 faults: $(INSTALLED)
 	$(BIN)/pytest -n 2 benchmarks/test_faults.py
+
+accelerators:
+	PYTHON=$(PYTHON) tests/accelerators/run builds
+
+tpu-compiler:
+	PYTHON=$(PYTHON) tests/accelerators/run compiler
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

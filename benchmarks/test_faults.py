@@ -1,33 +1,16 @@
 """Processes are killed and frozen, and the job comes out the same."""
 
-import io
 import signal
 
-import httpx2
-import numpy as np
+import psutil
 
-from gradrail._protocol import Tuning
 from tests.support.cluster import is_gone, trainers
-from tests.support.specs import ENDLESS, tiny, untimed
-from tests.support.training import Run, read_arrays
+from tests.support.recovery import finish_and_compare
+from tests.support.specs import ENDLESS, tiny
 from tests.support.waiting import eventually
 
 # Every step is slow enough that a job does not run far while a test is busy elsewhere.
 SPEC = tiny(steps=ENDLESS, batch_size=512, checkpoints={"every": 150}, eval={"every": 400})
-
-
-def finish_and_compare(cluster, job, folder):
-    """Ends the job, and checks it against an undisturbed run with the same tunings."""
-    client = cluster.client
-    client.tune(job, {"steps": client.show(job).step + 300})
-    done = client.wait(job)
-    assert done.state == "succeeded"
-    tuned = [event.data for event in client.watch(job) if event.type == "tuned"]
-    tunings = [Tuning(number=n, step=t.step, patch=t.patch) for n, t in enumerate(tuned, start=1)]
-    undisturbed = Run(SPEC, folder, tunings=tunings)
-    assert untimed(client.metrics(job)) == untimed(undisturbed.steps)
-    state = httpx2.get(f"{cluster.url}/jobs/{job.id}/files/state.npz", trust_env=False).content
-    np.testing.assert_equal(read_arrays(io.BytesIO(state)), undisturbed.state(done.step))
 
 
 def test_killing_the_trainer_the_server_and_the_worker_changes_no_bit(cluster, tmp_path):
@@ -52,7 +35,7 @@ def test_killing_the_trainer_the_server_and_the_worker_changes_no_bit(cluster, t
     eventually(lambda: all(map(is_gone, orphans)))
     cluster.start_worker()
     cluster.reach(job, step, attempt=3)
-    finish_and_compare(cluster, job, tmp_path / "undisturbed")
+    finish_and_compare(cluster, job, SPEC, tmp_path / "undisturbed")
     assert [a.kind for a in client.alerts(job) if a.kind == "worker_lost"] == ["worker_lost"] * 2
 
 
@@ -68,6 +51,36 @@ def test_a_worker_frozen_past_its_lease_and_a_damaged_checkpoint_change_no_bit(c
     cluster.reach(job, step, attempt=3)
     sleeper.send_signal(signal.SIGCONT)
     eventually(lambda: is_gone(stale_trainer))
-    finish_and_compare(cluster, job, tmp_path / "undisturbed")
+    finish_and_compare(cluster, job, SPEC, tmp_path / "undisturbed")
     assert client.show(job).attempt == 3
     assert "checkpoint_damaged" in [alert.kind for alert in client.alerts(job)]
+
+
+def test_a_gang_that_is_tuned_paused_and_loses_either_worker_changes_no_bit(cluster, tmp_path):
+    client = cluster.start_server()
+    spec = tiny(steps=ENDLESS, critic_steps=1, checkpoints={"every": 20})
+    workers = {name: cluster.start_worker("--name", name) for name in "ab"}
+    job = client.submit({**spec, "resources": {"hosts": 2}})
+    cluster.reach(job, 10)
+    client.tune(job, {"clipping": {"threshold": 0.01}})
+    eventually(lambda: client.show(job).latest["critic/clip_threshold"] < 0.011)
+    client.pause(job)
+    step = cluster.settle(job, "paused").step
+    assert client.checkpoints(job)[-1].step == step
+    client.resume(job)
+
+    for attempt, rank, newcomer in ((2, 1, "c"), (3, 0, "d")):
+        now = cluster.reach(job, step + 50, attempt)
+        names, step = {worker.id: worker.name for worker in client.workers()}, now.step
+        gang = [workers[names[member]] for member in now.workers]
+        doomed = [
+            *trainers(gang[rank]),
+            trainers(gang[1 - rank])[0],
+            psutil.Process(gang[rank].pid),
+        ]
+        gang[rank].kill()
+        workers[newcomer] = cluster.start_worker("--name", newcomer)
+        eventually(lambda doomed=doomed: all(map(is_gone, doomed)))
+    cluster.reach(job, step, attempt=4)
+    finish_and_compare(cluster, job, spec, tmp_path / "undisturbed", replicas=2)
+    assert client.show(job).attempt == 4

@@ -36,6 +36,20 @@ class WorkerInfo(Resource):
     """Set by the worker inside `gradrail run`, which must leave other jobs alone."""
     networks: list[Identifier] = Field(default=[], max_length=1000)
     uri_prefixes: list[Address] = Field(default=[], max_length=100)
+    pool: Identifier = "default"
+    build: str = Field(default="", max_length=500, pattern=r"^[^\x00-\x1f]*$")
+    """Workers share a job only if they have the same accelerator, pool and build."""
+    address: Label | None = None
+    """Where its next trainer would listen for the others, as HOST:PORT."""
+
+
+class Pod(Resource, frozen=True):
+    """A TPU slice that is reached over the network."""
+
+    target: str
+    """`grpc://HOST:PORT,…`, or else a name, which needs its project and zone."""
+    project: str | None = None
+    zone: str | None = None
 
 
 class Site(Resource):
@@ -44,6 +58,17 @@ class Site(Resource):
     plugins: list[Path] = Field(default=[])
     uri_prefixes: list[str] = Field(default=[])
     cache: Path | None = None
+    pod: Pod | None = None
+    import_takes_device: bool = False
+    """If so, TensorFlow is not imported until there is a job."""
+
+
+class Found(Resource):
+    """What a probe for devices prints."""
+
+    count: int
+    model: str = ""
+    trouble: str = ""
 
 
 class SampleOrder(Resource):
@@ -125,6 +150,14 @@ class Ledger(Resource):
     """Spent so far, ancestors included."""
 
 
+class Gang(Resource):
+    """A worker's place among those that share an attempt."""
+
+    rank: int
+    """0 is the chief."""
+    addresses: list[str]
+
+
 class Assignment(Resource):
     """Everything that fixes the course of one attempt."""
 
@@ -134,6 +167,8 @@ class Assignment(Resource):
     attempt: int = 1
     accelerator: Accelerator = "cpu"
     replicas: int = 1
+    """Over all hosts."""
+    gang: Gang | None = None
     start: Start | None = None
     datasets: dict[Identifier, Dataset] = Field(default={})
     """The uploads that the spec names, by the file that the trainer reads each from."""
@@ -142,6 +177,10 @@ class Assignment(Resource):
     backoff: float = 1.0
     data_salt: int = 0
     drill: bool = True
+
+    @property
+    def rank(self) -> int:
+        return self.gang.rank if self.gang else 0
 
 
 class Commands(Resource):
@@ -198,8 +237,17 @@ class Ended(Resource):
 
     type: Literal["ended"] = "ended"
     outcome: Literal[
-        "finished", "spent", "stopped", "diverged", "refused", "error", "crashed", "damaged"
+        "finished",
+        "spent",
+        "stopped",
+        "diverged",
+        "refused",
+        "error",
+        "crashed",
+        "damaged",
+        "dismissed",
     ]
+    """`dismissed` is a follower's, whose chief has no more work for it."""
     message: str = ""
     checkpoint: Saved | None = None
     """Listed in the same transaction as the ending."""
@@ -215,3 +263,7 @@ class Report(Resource):
     """Counted from 1 in each attempt, so that a repeated report is stored once."""
     messages: list[Message] = Field(default=[])
     log: list[str] = Field(default=[])
+    rank: int = Field(default=0, ge=0, lt=2**31)
+    """In a gang each worker numbers its own reports. A follower's have only a log and an ending."""
+    draining: bool = False
+    """The worker is shutting down, so the whole gang is to save and stop."""

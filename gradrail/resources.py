@@ -81,7 +81,9 @@ class Job(Resource):
     attempt: int
     """How many times a worker has taken the job."""
     worker: str | None
-    """The id of the worker that holds it."""
+    """The id of the worker that holds it; of several, the chief."""
+    workers: list[str] = Field(default=[])
+    """The ids of all that hold it, the chief first."""
     latest: Step
     """The metrics of `step`, with those of the latest evaluation."""
     result: Result | None
@@ -169,6 +171,10 @@ class Worker(Resource):
     """The custom networks that it has."""
     uri_prefixes: list[str] = Field(default=[])
     """Where it may read a `data.uri`."""
+    pool: str = "default"
+    """Only workers of one pool share a job."""
+    build: str = ""
+    """What else they must have in common: versions, the device model and, on loopback, the host."""
     job: str | None
     """The id of the job that it holds; null when it is idle."""
     last_seen_at: datetime

@@ -11,7 +11,7 @@ from gradrail.resources import Checkpoint, FileInfo, Job, JobState, Page, Worker
 
 from .context import Service, find_job
 from .history import read_cursor
-from .queue import checkpoints, placement
+from .queue import checkpoints, gangs, placement
 from .refusals import Gone, NotFound
 from .storage.files import job_key
 from .storage.tables import JobRow
@@ -89,10 +89,13 @@ def open_file(
 def _describe(service: Service, session: Session, rows: list[JobRow]) -> list[Job]:
     any_waiting = any(row.state == "queued" for row in rows)
     fleet = placement.fleet(service, session) if any_waiting else []
+    awaited = placement.awaited(session, fleet)
     described = []
     for row in rows:
+        followers = [seat.worker_id for seat in gangs.seats(session, row) if seat.rank]
         derived: dict[str, Any] = {
             "worker": row.worker_id,
+            "workers": [row.worker_id, *followers] if row.worker_id else [],
             "device_hours": row.device_seconds / 3600,
             "published": row.published_as is not None,
         }
@@ -100,7 +103,7 @@ def _describe(service: Service, session: Session, rows: list[JobRow]) -> list[Jo
             spent = derived["epsilon_spent"] = row.ledger["epsilon"]
             derived["latest"] = {**row.latest, EPSILON: spent} if row.latest else {}
         if row.state == "queued":
-            derived["reason_code"], why = placement.why_waiting(row, fleet)
+            derived["reason_code"], why = placement.why_waiting(row, fleet, awaited)
             derived["reason"] = f"{row.reason} {why}" if row.reason else why
         described.append(Job.model_validate({**vars(row), **derived}))
     return described

@@ -12,6 +12,7 @@ import signal
 import sys
 import threading
 import traceback
+from importlib import import_module
 from pathlib import Path
 from typing import Literal
 
@@ -39,15 +40,15 @@ def main(descriptor: int, folder: Path, site: Site) -> None:
 
     with os.fdopen(descriptor, "w", buffering=1, encoding="utf-8") as pipe:
         try:
-            from .loop import train  # the slow import, done while there is no job to wait for it
-
+            # The slow imports, done while there is no job to wait for them.
+            import_module("sklearn" if site.import_takes_device else ".loop", __package__)
             assignment = Assignment.model_validate_json(lines.get())
+            from .loop import train
+
             # A service manager signals this process along with the worker, and wants a drain.
             signal.signal(signal.SIGTERM, lambda *_: terminated.set())
-            print(
-                f"Attempt {assignment.attempt}: {assignment.replicas} x {assignment.accelerator}, "
-                f"from step {assignment.start.step if assignment.start else 0}."
-            )
+            if not assignment.rank:
+                print(_introduction(assignment))
             for message in train(assignment, folder, commands, site=site):
                 print(message.model_dump_json(), file=pipe)
         except InputError as error:
@@ -56,6 +57,12 @@ def main(descriptor: int, folder: Path, site: Site) -> None:
             traceback.print_exc()
             print(_ending("error", f"{type(error).__name__}: {str(error).strip()}"), file=pipe)
     threading.Event().wait()  # the worker still needs the folder, and will end this process
+
+
+def _introduction(job: Assignment) -> str:
+    hosts = f" on {len(job.gang.addresses)} hosts" if job.gang else ""
+    step = job.start.step if job.start else 0
+    return f"Attempt {job.attempt}: {job.replicas} x {job.accelerator}{hosts}, from step {step}."
 
 
 def _ending(outcome: Literal["refused", "error"], cause: str) -> str:

@@ -27,6 +27,8 @@ class Record(BaseModel):
     data_meaning: dict[str, Any] = {}
     """What the networks' inputs and outputs stand for."""
     data_version: str = ""
+    xla: bool = True
+    """Compiled and plain graphs draw different random numbers from one seed."""
 
 
 def write_state(path: Path, state: State, record: Record, frames: Mapping[int, bytes]) -> None:

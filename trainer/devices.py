@@ -1,8 +1,22 @@
 """Chooses the devices that an attempt trains on."""
 
+import os
+from functools import cache
+
 import tensorflow as tf
 
+from gradrail._protocol import Gang, Pod
 from gradrail._spec.job import Accelerator
+
+from . import tpu
+
+# What TensorFlow raises when another host has gone, as a gang's member or a preempted slice does.
+LOST_HOST = (
+    tf.errors.AbortedError,
+    tf.errors.CancelledError,
+    tf.errors.DeadlineExceededError,
+    tf.errors.UnavailableError,
+)
 
 
 def split_cpu(replicas: int) -> None:
@@ -15,7 +29,25 @@ def split_cpu(replicas: int) -> None:
         )
 
 
-def make_strategy(accelerator: Accelerator, replicas: int) -> tf.distribute.Strategy:
+@cache
+def cpu_has_xla() -> bool:
+    """TensorFlow's TPU build has none for the CPU."""
+    try:
+        with tf.device("CPU:0"):
+            tf.function(tf.negative, jit_compile=True, autograph=False)(tf.constant(1.0))
+    except tf.errors.OpError:
+        return False
+    return True
+
+
+def make_strategy(
+    accelerator: Accelerator, replicas: int, gang: Gang | None = None, pod: Pod | None = None
+) -> tf.distribute.Strategy:
+    """Call it before TensorFlow's first operation. `replicas` counts those of all hosts."""
+    if accelerator == "tpu":
+        return tpu.make_strategy(replicas, pod)
+    if gang:
+        return _across_hosts(accelerator, replicas // len(gang.addresses), gang)
     if accelerator == "cpu":
         split_cpu(replicas)
     devices = [device.name for device in tf.config.list_logical_devices(accelerator.upper())]
@@ -26,3 +58,33 @@ def make_strategy(accelerator: Accelerator, replicas: int) -> tf.distribute.Stra
     # Summing on one device fixes the order of the additions, which exact recovery relies on.
     reduction = tf.distribute.ReductionToOneDevice() if accelerator == "cpu" else None
     return tf.distribute.MirroredStrategy(devices[:replicas], cross_device_ops=reduction)
+
+
+def _across_hosts(accelerator: Accelerator, own: int, gang: Gang) -> tf.distribute.Strategy:
+    """Returns once every host has come."""
+    # gRPC would send the hosts' traffic through an `http_proxy`.
+    os.environ["no_grpc_proxy"] = ",".join(a.rpartition(":")[0].strip("[]") for a in gang.addresses)  # noqa: SIM112
+    if accelerator == "cpu":
+        split_cpu(own)
+        if own > 1:
+            _use_logical_cpus(own)
+    resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
+        tf.train.ClusterSpec({"worker": gang.addresses}),
+        task_type="worker",
+        task_id=gang.rank,
+        num_accelerators={"GPU": own} if accelerator == "gpu" else {},
+        rpc_layer="grpc",
+    )
+    return tf.distribute.MultiWorkerMirroredStrategy(resolver)
+
+
+def _use_logical_cpus(count: int) -> None:
+    """The strategy takes one CPU from each host, and has no option for more."""
+    from tensorflow.python.distribute.collective_all_reduce_strategy import (
+        CollectiveAllReduceExtended,
+    )
+
+    def devices(_self: object, _resolver: object, host: str) -> tuple[tuple[str, ...], str]:
+        return tuple(f"{host}/device:CPU:{number}" for number in range(count)), "CPU"
+
+    CollectiveAllReduceExtended._initialize_local_devices = devices

@@ -29,7 +29,8 @@ from gradrail._spec.base import MAX_STEPS
 from .checkpoints import Record, inherit_state, read_state, write_state
 from .data.batches import Epochs, Poisson, make_batches
 from .data.sources import load_for_job
-from .devices import make_strategy
+from .devices import LOST_HOST, make_strategy
+from .gang import Channel, ChiefEngine, follow
 from .guard import Guard
 from .metrics import Observed, Summariser
 from .plan import Plan
@@ -58,9 +59,34 @@ def train(
     it that `assignment.datasets` names. Each checkpoint is written to `folder/STEP/`. Data or
     networks that cannot be used raise `InputError`.
     """
+    site = site or Site()
+    channel = Channel(assignment.gang) if assignment.gang else None
+    try:
+        if assignment.rank:
+            yield follow(assignment, site)
+            return
+        for message in _lead(assignment, folder, commands, block_seconds, site, channel):
+            if channel and isinstance(message, Ended):
+                channel.send("dismiss")
+            yield message
+    except LOST_HOST as error:
+        if not (channel or site.pod):
+            raise
+        print(error.message)
+        yield Ended(outcome="crashed", message="The connection to another host was lost.")
+
+
+def _lead(
+    assignment: Assignment,
+    folder: Path,
+    commands: Callable[[], Commands],
+    block_seconds: float,
+    site: Site,
+    channel: Channel | None,
+) -> Iterator[Message]:
     plan = Plan(assignment)
     yield from plan.tune(assignment.tunings, (assignment.start.step if assignment.start else 0) + 1)
-    run = _Run(assignment, plan, folder, site or Site())
+    run = _Run(assignment, plan, folder, site, channel)
     if run.saved_step is None:
         yield run.save(healthy=True)
     length = 1
@@ -99,22 +125,28 @@ def train(
 class _Run:
     """The parts of an attempt, and the step that they have reached."""
 
-    def __init__(self, assignment: Assignment, plan: Plan, folder: Path, site: Site) -> None:
+    def __init__(
+        self, assignment: Assignment, plan: Plan, folder: Path, site: Site, channel: Channel | None
+    ) -> None:
         self._plan, self._folder, spec = plan, folder, plan.initial
-        strategy = make_strategy(assignment.accelerator, assignment.replicas)
+        strategy = make_strategy(
+            assignment.accelerator, assignment.replicas, assignment.gang, site.pod
+        )
         filenames = {file: dataset.filename for file, dataset in assignment.datasets.items()}
         data = load_for_job(spec, site, folder, filenames)
         self._task, self._budget = make_task(spec, data, site), _budget(assignment, spec)
         self.last_allowed = self._budget.last_step if self._budget else MAX_STEPS
         ledger = assignment.ledger
         order = Poisson(ledger.own) if ledger else Epochs(spec.batch_size, plan.seed)
-        self._engine = Engine(self._task, spec, strategy, order.rows)
+        parts = self._task, spec, strategy, order.rows
+        self._engine = ChiefEngine(*parts, channel) if channel else Engine(*parts)
         self._batches = make_batches(data, order, self._task.batches_per_step)
         self.most_steps_in_memory = _MAX_BLOCK_BYTES // self._batches.bytes_per_step
         self._facts = Record(
             optimizers={name: spec.settings(name).optimizer.name for name in spec.networks},
             data_meaning=data.encoding.meaning(),
             data_version=data.version,
+            xla=self._engine.uses_xla,
         )
 
         record, state = Record(), self._engine.read()
@@ -125,6 +157,8 @@ class _Run:
         elif assignment.start:
             state, record, frames = read_state(folder / STATE_FILE, state, self._facts)
             self.saved_step, self._timeline = record.step, Timeline(frames)
+            if record.xla != self._facts.xla:
+                print("Only one of this attempt and the last has XLA, so random numbers differ.")
         self._engine.write(state)
         self.step = record.step
         self.guard = Guard(

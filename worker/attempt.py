@@ -30,6 +30,8 @@ from .process import TrainerProcess
 _HEARTBEAT_SECONDS = 0.25
 # Checkpoints that may wait on disk for the server. When there are more, the trainer waits.
 _MAX_WAITING_CHECKPOINTS = 16
+# When one of a gang fails the rest do too, and the server should hear first from the one that did.
+_DEFERENCE_SECONDS = 1.0
 _DATASET_LOST = (
     "Its dataset is missing from the server's file store or damaged. Upload it again, and then "
     "submit or fork the job."
@@ -81,7 +83,8 @@ class Attempt:
                 self._trainer.kill()
                 log_reader.join(timeout=5)
             lines = self._outbox.take_lines(everything=ended is not None)
-            report = Report(number=number, messages=messages, log=lines)
+            report = Report(number=number, messages=messages, log=lines, rank=self._job.rank)
+            report.draining = self._shutdown.asked.is_set()
             commands = self._link.report(self._job, report, self._shutdown.forced)
             if ended:
                 break
@@ -119,13 +122,16 @@ class Attempt:
 
     def _read_messages(self) -> None:
         try:
-            if not all(map(self._fetch_dataset, uploads_of(self._job.spec))):
+            uploads = {} if self._job.rank else uploads_of(self._job.spec)
+            if not all(map(self._fetch_dataset, uploads)):
                 ending = Ended(outcome="refused", message=_DATASET_LOST)
             else:
                 ending = self._relay() if self._fetch_start() else Ended(outcome="damaged")
         except Exception as error:
             ending = _worker_failure(error)
         self._trained.set()
+        if self._job.gang and ending.outcome == "crashed":
+            self._over.wait(_DEFERENCE_SECONDS * (2 if self._trainer.is_alive else 1))
         if ending.outcome == "stopped" and self._shutdown.asked.is_set():
             ending.message = "Its worker was shut down."
         self._uploads.put(ending)

@@ -1,9 +1,5 @@
 """`gradrail worker`."""
 
-from typing import Annotated
-
-from cyclopts import Parameter
-
 from gradrail._cli import options
 from gradrail._cli.lifetime import Shutdown, log_to_stderr
 
@@ -12,10 +8,10 @@ from .worker import Worker
 
 def worker(
     *,
-    accelerator: options.Accelerator = "auto",
+    hardware: options.Hardware = options.ANY_HARDWARE,
     replicas: options.Replicas = None,
     provision: options.Provision = options.NO_PROVISION,
-    name: Annotated[str | None, Parameter(help="A label. Left out: the host's name.")] = None,
+    membership: options.Membership = options.DEFAULT_MEMBERSHIP,
     server: options.Server = options.LOCAL_SERVER,
 ) -> None:
     """Run a worker alone.
@@ -24,5 +20,5 @@ def worker(
     it at once.
     """
     log_to_stderr()
-    with Worker(accelerator, replicas, provision, name) as working:
+    with Worker(hardware, replicas, provision, membership) as working:
         working.work(server.url, server.token, Shutdown.on_signals())

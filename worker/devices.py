@@ -1,37 +1,140 @@
 """Finds out what this machine can train on, without importing TensorFlow into the worker."""
 
+import os
+import re
 import shutil
 import subprocess
 import sys
+from dataclasses import dataclass, field, replace
+from importlib.metadata import distributions
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from gradrail._sampling import require_trainer
+from gradrail import __version__
+from gradrail._cli.options import Hardware
+from gradrail._protocol import Found, Pod, Site
+from gradrail._sampling import require_trainer, trainer_environment
 from gradrail._spec.job import Accelerator
 from gradrail.errors import GradrailError
 
+from . import tpus
+
 DEFAULT_CPU_REPLICAS = 8
-_COUNT_GPUS = "import tensorflow as tf; print(len(tf.config.list_physical_devices('GPU')))"
+_PROBE_SECONDS = 180
+_BUILDS = ("tensorflow-tpu", "tensorflow-cpu", "tensorflow", "keras")
+_NO_GPUS: dict[str, str | None] = {"CUDA_VISIBLE_DEVICES": "-1"}
+_INSTALL = 'In a new environment, run `pip install ".[tpu]"` in Gradrail\'s folder.'
 
 
-def detect(wanted: str, replicas: int | None) -> tuple[Accelerator, int]:
-    """The kind of device to offer, and how many. Nothing here touches the network."""
+@dataclass(frozen=True)
+class Offer:
+    """A worker's devices, and how a trainer process gets at them."""
+
+    kind: Accelerator
+    count: int = 0
+    model: str = ""
+    variables: dict[str, str | None] = field(default_factory=dict)
+    pod: Pod | None = None
+
+    @property
+    def build(self) -> str:
+        versions = [f"{name} {version}" for name in _BUILDS if (version := _version(name))]
+        return ", ".join(filter(None, [f"gradrail {__version__}", *versions, self.model]))
+
+    def environment(self, folder: Path) -> dict[str, str]:
+        return trainer_environment(folder, self.variables)
+
+    def at(self, site: Site) -> Site:
+        own_chips = self.kind == "tpu" and not self.pod
+        return site.model_copy(update={"pod": self.pod, "import_takes_device": own_chips})
+
+
+def detect(hardware: Hardware, replicas: int | None) -> Offer:
+    """Nothing here touches the network, but for a slice that `hardware` names."""
     require_trainer("Training")
-    if wanted == "tpu":
-        raise GradrailError("This release has no TPU worker. Use the accelerator `cpu` or `gpu`.")
-    gpus = _count_gpus() if wanted != "cpu" and shutil.which("nvidia-smi") else 0
-    if wanted != "gpu" and not gpus:
-        return "cpu", replicas or DEFAULT_CPU_REPLICAS
-    if gpus < (replicas or 1):
+    wanted, pod = _wanted(hardware), hardware.pod()
+    if wanted == "tpu" or (wanted == "auto" and tpus.local_chips()):
+        return _tpu(pod, replicas)
+    if wanted == "gpu" or (wanted == "auto" and shutil.which("nvidia-smi")):
+        gpus = _gpus(hardware.devices)
+        if wanted == "gpu" or gpus.count:
+            remedy = "Check `nvidia-smi`, `--devices`, and that Gradrail has its `cuda` extra."
+            least = len(hardware.devices.split(",")) if hardware.devices else 1
+            return _at_least(gpus, max(replicas or 1, least), replicas, remedy)
+    return Offer("cpu", replicas or DEFAULT_CPU_REPLICAS, variables=_NO_GPUS)
+
+
+def _wanted(hardware: Hardware) -> str:
+    wanted: str = hardware.accelerator
+    for kind, what, given in (
+        ("tpu", "A slice", hardware.pod()),
+        ("gpu", "`--devices`", hardware.devices),
+    ):
+        if given and wanted not in ("auto", kind):
+            raise GradrailError(f"{what} is for the accelerator `{kind}`, and this is `{wanted}`.")
+        wanted = kind if given else wanted
+    return wanted
+
+
+def _gpus(devices: str | None) -> Offer:
+    if devices and not re.fullmatch(r"((\d+|(GPU|MIG)-[\w/-]+)(,|$))+", devices):
+        raise GradrailError(f"--devices {devices!r} is not a list of GPUs, such as 0,1.")
+    # Numbered as `nvidia-smi` numbers them. CUDA's own order puts the fastest first.
+    chosen = {"CUDA_VISIBLE_DEVICES": devices, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+    offer = Offer("gpu", variables=chosen if devices else {})
+    return _probed(offer) if shutil.which("nvidia-smi") else offer
+
+
+def _tpu(pod: Pod | None, replicas: int | None) -> Offer:
+    if pod:  # without this, looking for credentials would try the metadata server
+        variables = {"NO_GCE_CHECK": os.environ.get("NO_GCE_CHECK", "True"), **_NO_GPUS}
+    elif not (chips := tpus.local_chips()):
         raise GradrailError(
-            f"TensorFlow sees {gpus} GPUs here, and {replicas or 1} are asked for. Check "
-            "`nvidia-smi`, CUDA_VISIBLE_DEVICES, and that Gradrail has its `cuda` extra."
+            f"This machine has no TPU: {tpus.PCI} lists none. Start this on a TPU VM, name a "
+            "slice with --tpu-address or --tpu-name, or use `--accelerator cpu`."
         )
-    return "gpu", replicas or gpus
+    if not _version("tensorflow-tpu"):
+        raise GradrailError(
+            f"A TPU needs TensorFlow's TPU build. {_INSTALL} Or use `--accelerator cpu`."
+        )
+    if not pod:
+        assert chips
+        variables = {**tpus.environment_for(chips), **_NO_GPUS}
+    offer = _probed(Offer("tpu", variables=variables, pod=pod))
+    return _at_least(offer, replicas or 1, replicas, "Ask for fewer replicas.")
 
 
-def _count_gpus() -> int:
-    probe = subprocess.run(
-        [sys.executable, "-P", "-c", _COUNT_GPUS], capture_output=True, text=True
-    )
+def _at_least(offer: Offer, least: int, replicas: int | None, remedy: str) -> Offer:
+    if offer.count < least:
+        raise GradrailError(
+            f"TensorFlow sees {offer.count} {offer.kind.upper()}s here, and {least} "
+            f"{'is' if least == 1 else 'are'} asked for. {remedy}"
+        )
+    return replace(offer, count=replicas or offer.count)
+
+
+def _probed(offer: Offer) -> Offer:
+    command = [sys.executable, "-P", "-m", "gradrail.trainer.probe", offer.kind]
+    failed = f"TensorFlow cannot use the {offer.kind.upper()}"
+    try:
+        with TemporaryDirectory() as folder:
+            probe = subprocess.run(
+                [*command, offer.at(Site()).model_dump_json()],
+                capture_output=True,
+                encoding="utf-8",
+                errors="replace",
+                env=offer.environment(Path(folder)),
+                timeout=_PROBE_SECONDS,
+            )
+    except subprocess.TimeoutExpired:
+        raise GradrailError(f"{failed}: it gave no answer in {_PROBE_SECONDS} seconds.") from None
     if probe.returncode:
-        raise GradrailError(f"TensorFlow failed while looking for GPUs:\n{probe.stderr[-2000:]}")
-    return int(probe.stdout.split()[-1])
+        raise GradrailError(f"{failed}. Is another process using it?\n{probe.stderr[-2000:]}")
+    found = Found.model_validate_json(probe.stdout.splitlines()[-1])
+    if found.trouble:
+        raise GradrailError(f"{failed}. {found.trouble}")
+    return replace(offer, count=found.count, model=found.model)
+
+
+def _version(package: str) -> str | None:
+    return next((found.version for found in distributions(name=package)), None)

@@ -14,25 +14,22 @@ from pathlib import Path
 from pydantic import BaseModel, TypeAdapter
 
 from gradrail._protocol import Message, Site
-from gradrail._sampling import trainer_environment
-from gradrail._spec.job import Accelerator
+
+from .devices import Offer
 
 _MESSAGE: TypeAdapter[Message] = TypeAdapter(Message)
 _MAX_LINE_CHARACTERS = 4000
 
 
 class TrainerProcess:
-    """Starts importing TensorFlow at once. It touches no device until it is sent an assignment."""
+    """Starts its slow imports at once. It touches no device until it is sent an assignment."""
 
-    def __init__(self, accelerator: Accelerator, site: Site) -> None:
+    def __init__(self, offer: Offer, site: Site) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="gradrail-"))
         self._killing = threading.Lock()
         reading, writing = os.pipe()
         self._messages = os.fdopen(reading, "rb")
-        environment = trainer_environment(self.folder)
-        arguments = [str(writing), str(self.folder), site.model_dump_json()]
-        if accelerator == "cpu":
-            environment["CUDA_VISIBLE_DEVICES"] = "-1"
+        arguments = [str(writing), str(self.folder), offer.at(site).model_dump_json()]
         try:
             self._process = subprocess.Popen(
                 [sys.executable, "-Pu", "-m", "gradrail.trainer", *arguments],
@@ -41,7 +38,7 @@ class TrainerProcess:
                 stderr=subprocess.STDOUT,
                 pass_fds=[writing],
                 process_group=0,
-                env=environment,
+                env=offer.environment(self.folder),
                 encoding="utf-8",
                 errors="replace",
             )

@@ -10,14 +10,16 @@ from typing import Self
 from pydantic import ValidationError
 
 from gradrail._cli.lifetime import Shutdown
-from gradrail._cli.options import Provision
+from gradrail._cli.options import Hardware, Membership, Provision
 from gradrail._protocol import Claim, Site, WorkerInfo
+from gradrail._spec.base import IDENTIFIER_RULE
 from gradrail.errors import GradrailError
 
 from . import devices
 from .attempt import Attempt
 from .cache import Cache, default_folder
 from .link import GaveUp, Link
+from .peering import Berth
 from .process import TrainerProcess
 
 logger = logging.getLogger(__name__)
@@ -30,24 +32,30 @@ class Worker:
     """Keeps one spare trainer process that has already imported TensorFlow."""
 
     def __init__(
-        self, accelerator: str, replicas: int | None, provision: Provision, name: str | None = None
+        self, hardware: Hardware, replicas: int | None, provision: Provision, membership: Membership
     ) -> None:
         networks, prefixes = provision.networks(), provision.prefixes()
-        kind, count = devices.detect(accelerator, replicas)
+        self._berth = Berth(membership.peer_address)
+        self._offer = devices.detect(hardware, replicas)
         self._cache = Cache(provision.cache or default_folder())
         plugins = [file.resolve() for file in provision.plugins]
         self._site = Site(plugins=plugins, uri_prefixes=prefixes, cache=self._cache.folder)
         try:
             self._info = WorkerInfo(
                 id=secrets.token_hex(6),
-                name=name or socket.gethostname(),
-                accelerator=kind,
-                replicas=count,
+                name=membership.name or socket.gethostname(),
+                accelerator=self._offer.kind,
+                replicas=self._offer.count,
                 networks=networks,
                 uri_prefixes=prefixes,
+                pool=membership.pool,
+                build=self._offer.build,
             )
         except ValidationError:
-            raise GradrailError("A worker's name is at most 200 printable characters.") from None
+            raise GradrailError(
+                "A worker's name is at most 200 printable characters. For its pool, use "
+                f"{IDENTIFIER_RULE}."
+            ) from None
         self._spare: TrainerProcess | None = None
 
     def __enter__(self) -> Self:
@@ -55,6 +63,7 @@ class Worker:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._berth.release()
         if self._spare:
             self._spare.close()
 
@@ -70,14 +79,25 @@ class Worker:
         with suppress(GaveUp):
             while not shutdown.asked.is_set():
                 prepare()
-                claim = Claim(worker=info, key=secrets.token_hex(8), wait_seconds=wait)
+                asking = info if only_job else self._reachable(url)
+                claim = Claim(worker=asking, key=secrets.token_hex(8), wait_seconds=wait)
                 if job := link.claim(claim, shutdown.asked):
                     logger.info("Job %s, attempt %d: started.", job.job_id, job.attempt)
                     # The next spare starts after the first step, so as not to slow compilation.
                     attempt = Attempt(link, job, self._take_spare(), shutdown, self._cache)
                     ending = attempt.run(prepare)
+                    self._berth.release()
                     logger.info("Job %s, attempt %d: %s", job.job_id, job.attempt, ending)
         link.leave(info.id)
+
+    def _reachable(self, url: str) -> WorkerInfo:
+        """With the address that lets it join a gang. A TPU's worker never does."""
+        if self._offer.kind == "tpu":
+            return self._info
+        self._berth.hold(url)
+        where = f", on loopback at {socket.gethostname()}" if self._berth.is_loopback else ""
+        changes = {"address": self._berth.address, "build": self._info.build + where}
+        return self._info.model_copy(update=changes)
 
     def _prepare_spare(self) -> None:
         self._spare = self._take_spare()
@@ -88,4 +108,4 @@ class Worker:
             return spare
         if spare:
             spare.close()
-        return TrainerProcess(self._info.accelerator, self._site)
+        return TrainerProcess(self._offer, self._site)

@@ -7,7 +7,7 @@ from cyclopts import App, CycloptsError, Group, Parameter, UnusedCliTokensError
 
 from gradrail import GradrailError, SpecError, __version__
 
-from . import data, inspecting, local, steering, submitting
+from . import checking, data, inspecting, local, steering, submitting
 from .terminal import tell
 
 app = App(
@@ -19,7 +19,7 @@ app = App(
 )
 
 _SERVICE = Group("Running the service", sort_key=1)
-for _command in (local.run, local.up):
+for _command in (local.run, checking.check, local.up):
     app.command(_command, group=_SERVICE)
 # By import string, so that only the command that runs pays for importing its part.
 app.command("gradrail.service.cli:serve", help="Run the server alone.", group=_SERVICE)

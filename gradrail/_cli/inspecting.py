@@ -72,7 +72,7 @@ def show(job: JobId, /, *, json: Json = False, server: Server = LOCAL_SERVER) ->
         "reason": found.reason,
         "step": f"{found.step}/{found.spec['steps']}",
         "attempt": found.attempt,
-        "worker": found.worker,
+        "worker": ", ".join(found.workers) or None,
         "latest": summary(found.latest) if found.latest else None,
         **{
             name: f"{value:.3g}" for name, value in found.latest.items() if name.startswith("eval/")
@@ -146,8 +146,11 @@ def workers(*, json: Json = False, server: Server = LOCAL_SERVER) -> None:
     if json:
         say_json(found)
     else:
-        rows = [[w.id, w.name, f"{w.replicas} x {w.accelerator}", w.job or "idle"] for w in found]
-        say_table(["ID", "NAME", "DEVICES", "JOB"], rows)
+        rows = [
+            [w.id, w.name, f"{w.replicas} x {w.accelerator}", w.job or "idle", w.pool, w.build]
+            for w in found
+        ]
+        say_table(["ID", "NAME", "DEVICES", "JOB", "POOL", "BUILD"], rows)
 
 
 COMMANDS: dict[str, Callable[..., object]] = {

@@ -24,7 +24,7 @@ from .progress import follow
 from .terminal import say, say_job, tell
 
 # This package imports no other part, so the two that it joins are looked up when they are needed.
-_SERVER = "gradrail.service.server:hosted"
+SERVER = "gradrail.service.server:hosted"
 _WORKER = "gradrail.worker.worker:Worker"
 
 
@@ -37,7 +37,7 @@ def run(
     ] = None,
     assignments: options.Assignments = None,
     home: options.Home = options.DEFAULT_HOME,
-    accelerator: options.Accelerator = "auto",
+    hardware: options.Hardware = options.ANY_HARDWARE,
     provision: options.Provision = options.NO_PROVISION,
     json: options.Json = False,
 ) -> int:
@@ -49,13 +49,21 @@ def run(
     document = options.load_spec(spec, assignments)
     parsed = parse_spec(document)
     resources = parsed.resources
-    _check_provided(parsed, provision)
+    check_provided(parsed, provision)
+    if resources.hosts > 1:
+        raise SpecError.at(
+            "resources.hosts",
+            f"`run` has one worker, and the job needs {resources.hosts}. Start them with `gradrail "
+            "worker` and use `submit`, or add `--set resources.hosts=1`.",
+        )
     if out:
         make_folder(out)  # so that a bad path fails now, not after training
-    kind = accelerator if resources.accelerator == "any" else resources.accelerator
+    hardware, provision = suited_to(parsed, hardware), _cached_in(home, provision)
     with (
-        resolve_name(_WORKER)(kind, resources.replicas, _cached_in(home, provision)) as worker,
-        resolve_name(_SERVER)(options.Hosting(home=home, port=0)) as url,
+        resolve_name(_WORKER)(
+            hardware, resources.replicas, provision, options.Membership()
+        ) as worker,
+        resolve_name(SERVER)(options.Hosting(home=home, port=0)) as url,
         Client(url) as client,
     ):
         with upload_progress() as progress:
@@ -76,16 +84,17 @@ def run(
 def up(
     *,
     hosting: options.Hosting = options.DEFAULT_HOSTING,
-    accelerator: options.Accelerator = "auto",
+    hardware: options.Hardware = options.ANY_HARDWARE,
     replicas: options.Replicas = None,
     provision: options.Provision = options.NO_PROVISION,
+    membership: options.Membership = options.DEFAULT_MEMBERSHIP,
 ) -> None:
     """Run a server and one local worker, until interrupted."""
     log_to_stderr()
-    shutdown = Shutdown.on_signals()
+    shutdown, provision = Shutdown.on_signals(), _cached_in(hosting.home, provision)
     with (
-        resolve_name(_WORKER)(accelerator, replicas, _cached_in(hosting.home, provision)) as worker,
-        resolve_name(_SERVER)(hosting) as url,
+        resolve_name(_WORKER)(hardware, replicas, provision, membership) as worker,
+        resolve_name(SERVER)(hosting) as url,
     ):
         worker.work(url, None, shutdown)
 
@@ -94,7 +103,12 @@ def _cached_in(home: Path, provision: options.Provision) -> options.Provision:
     return replace(provision, cache=provision.cache or home / "cache")
 
 
-def _check_provided(spec: Spec, provision: options.Provision) -> None:
+def suited_to(spec: Spec, hardware: options.Hardware) -> options.Hardware:
+    kind = spec.resources.accelerator
+    return hardware if kind == "any" else replace(hardware, accelerator=kind)
+
+
+def check_provided(spec: Spec, provision: options.Provision) -> None:
     """No other worker will come, so a job that this one cannot take would wait for ever."""
     lack = unprovided(*needs(spec), provision.networks(), provision.prefixes())
     if lack:

@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -10,6 +11,7 @@ from cyclopts import Parameter, validators
 from gradrail import Client, GradrailError, SpecError
 from gradrail._http import DEFAULT_URL
 from gradrail._plugins import registered
+from gradrail._protocol import Pod
 from gradrail._spec import revise
 from gradrail._spec.data import anchored, is_address
 from gradrail._spec.documents import parse_assignments, read_document
@@ -47,14 +49,11 @@ Plugins = Annotated[
     _option("PLUGIN", "A Python file of custom networks. May be repeated.", name="--plugin"),
 ]
 Home = Annotated[Path, _option("HOME", "Where the database and files are kept.")]
-Accelerator = Annotated[
-    Literal["auto", "cpu", "gpu", "tpu"], _option("ACCELERATOR", "The devices to train on.")
-]
 Replicas = Annotated[
     int | None,
     _option(
         "REPLICAS",
-        "The most devices that a job may ask for. Left out: every GPU, or 8 logical CPUs.",
+        "The most devices that a job may ask for. Left out: all, or 8 logical CPUs.",
         validator=validators.Number(gte=1, lte=4096),
     ),
 ]
@@ -121,6 +120,70 @@ class Provision:
 
 
 NO_PROVISION = Provision()
+
+
+@Parameter(name="*")
+@dataclass(frozen=True)
+class Hardware:
+    """The devices to train on."""
+
+    accelerator: Annotated[
+        Literal["auto", "cpu", "gpu", "tpu"], _option("ACCELERATOR", "The kind of device.")
+    ] = "auto"
+    devices: Annotated[
+        str | None,
+        _option("DEVICES", "The GPUs to use, as in 0,1. Left out: all that are visible."),
+    ] = None
+    tpu_address: Annotated[
+        str | None, _option("TPU_ADDRESS", "A TPU slice's hosts, as HOST:PORT,HOST:PORT,…")
+    ] = None
+    tpu_name: Annotated[
+        str | None, _option("TPU_NAME", "A TPU slice's name. It needs a project and a zone.")
+    ] = None
+    tpu_project: Annotated[str | None, _option("TPU_PROJECT", "That slice's project.")] = None
+    tpu_zone: Annotated[str | None, _option("TPU_ZONE", "That slice's zone.")] = None
+
+    def pod(self) -> Pod | None:
+        named = (self.tpu_name, self.tpu_project, self.tpu_zone)
+        if any(named) and (self.tpu_address or not all(named)):
+            raise GradrailError(
+                "Give a slice by --tpu-address alone, or by all of --tpu-name, --tpu-project and "
+                "--tpu-zone. Nothing is looked up in the cloud's metadata."
+            )
+        if self.tpu_name:
+            return Pod(target=self.tpu_name, project=self.tpu_project, zone=self.tpu_zone)
+        if not self.tpu_address:
+            return None
+        hosts = [host.strip().removeprefix("grpc://") for host in self.tpu_address.split(",")]
+        if not all(re.fullmatch(r"[\w.-]+(:\d{1,5})?", host) for host in hosts):
+            raise GradrailError(
+                f"--tpu-address {self.tpu_address!r} is not a list of hosts, such as "
+                "10.0.0.2:8470,10.0.0.3:8470."
+            )
+        return Pod(target=",".join(f"grpc://{host}" for host in hosts))
+
+
+ANY_HARDWARE = Hardware()
+
+
+@Parameter(name="*")
+@dataclass(frozen=True)
+class Membership:
+    """How a worker stands among the others."""
+
+    name: Annotated[str | None, Parameter(help="A label. Left out: the host's name.")] = None
+    pool: Annotated[str, _option("POOL", "Only workers of one pool share a job.")] = "default"
+    peer_address: Annotated[
+        str | None,
+        _option(
+            "PEER_ADDRESS",
+            "The HOST or HOST:PORT by which they reach this one. Left out: the address from which "
+            "it reaches the server, and a free port.",
+        ),
+    ] = None
+
+
+DEFAULT_MEMBERSHIP = Membership()
 
 
 def load_spec(path: Path, assignments: list[str] | None) -> dict[str, Any]:

@@ -20,10 +20,22 @@ class Resources(Section):
     accelerator: Literal["any", "cpu", "gpu", "tpu"] = "any"
     """The kind of device."""
     replicas: Annotated[int, Field(ge=1, le=4096), NUMERIC] | None = None
-    """Devices that share each batch. Left out: all of the worker's, or 1 on a CPU.
-    Tunable while the job is paused or queued."""
-    hosts: Annotated[int, Field(ge=1, le=1), NUMERIC] = 1
-    """Workers that share the job. Only 1 is supported."""
+    """Devices that share each batch, over all hosts. Left out: all of each worker's, or 1 of a
+    CPU's. Tunable while the job is paused or queued."""
+    hosts: Annotated[int, Field(ge=1, le=256), NUMERIC] = 1
+    """CPU or GPU workers that share the job. Tunable while the job is paused or queued."""
+
+    @model_validator(mode="after")
+    def _hosts_are_alike(self) -> Self:
+        if self.hosts > 1 and self.accelerator == "tpu":
+            raise conflict("hosts", "must be 1 on a TPU, where one worker drives a whole slice.")
+        if self.replicas and self.replicas % self.hosts:
+            raise conflict(
+                "replicas",
+                f"{self.replicas} in total cannot be shared equally by {self.hosts} hosts. Use a "
+                f"multiple of {self.hosts}, or leave it out.",
+            )
+        return self
 
 
 class Checkpoints(Section):
@@ -235,11 +247,12 @@ class JobSpec(Section):
 
     @model_validator(mode="after")
     def _replicas_have_work(self) -> Self:
-        if (replicas := self.resources.replicas or 1) > self.batch_size:
+        field = "replicas" if self.resources.replicas else "hosts"
+        if (count := getattr(self.resources, field)) > self.batch_size:
             raise conflict(
-                "resources.replicas",
-                f"{replicas} replicas cannot share a `batch_size` of {self.batch_size}. "
-                f"Use at most {self.batch_size} replicas, or a larger batch.",
+                f"resources.{field}",
+                f"{count} {field} cannot share a `batch_size` of {self.batch_size}. "
+                f"Use at most {self.batch_size} {field}, or a larger batch.",
             )
         return self
 

@@ -12,7 +12,7 @@ from .explain import MAX_PROBLEMS, show
 
 _TUNABLE = re.compile(
     r"(\w+\.)?(optimizer\.learning_rate|clipping\.threshold)"
-    r"|lipschitz\.(weight|limit)|privacy\.clip|steps|priority|resources\.replicas"
+    r"|lipschitz\.(weight|limit)|privacy\.clip|steps|priority|resources\.(replicas|hosts)"
 )
 
 

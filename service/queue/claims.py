@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from sqlalchemy import delete, select
+from sqlalchemy import delete, select, update
 
 from gradrail._protocol import STATE_FILE, Assignment, Claim, Start, WorkerInfo, uploads_of
 from gradrail.resources import Dataset
@@ -11,59 +11,78 @@ from .. import datasets
 from ..context import Service, Transaction
 from ..refusals import NotFound
 from ..storage.tables import JobRow, WorkerRow
-from . import budgets, checkpoints, placement, states, tunings
+from ..wakeups import QUEUE
+from . import budgets, checkpoints, gangs, placement, states, tunings
 
 
 def claim(service: Service, request: Claim) -> Assignment | None:
     with service.transaction() as tx:
+        pool = gangs.lock_pool(tx, request.worker.pool)
         worker = _register(tx, request.worker)
-        job = tx.session.scalar(
-            select(JobRow).filter_by(worker_id=worker.id, claim_key=request.key)
-        )
-        if not job:
-            # SQLite has no row locks and needs none: its writers take turns.
-            job = tx.session.scalar(
-                select(JobRow)
-                .where(placement.waiting_for(worker))
-                .order_by(*placement.QUEUE_ORDER)
-                .limit(1)
-                .with_for_update(skip_locked=True)
-            )
-            if not job:
-                return None
-            _lease(tx, job, worker, request.key)
-        return Assignment(
+        seat = gangs.take_seat(tx, worker, request.key)
+        mine = {"number": seat.job} if seat else {"worker_id": worker.id, "claim_key": request.key}
+        job = tx.session.scalar(select(JobRow).filter_by(**mine))
+        if not (job := job or _lease_next(tx, worker, request.key, pool)):
+            return None
+        tx.session.execute(update(WorkerRow).filter_by(id=worker.id).values(asked_at=None))
+        assignment = Assignment(
             spec=job.initial_spec,
             job_id=job.id,
             attempt=job.attempt,
             accelerator=request.worker.accelerator,
             replicas=job.replicas_in_use,
-            start=_start(tx, job),
-            datasets=_datasets(tx, job),
+            gang=gangs.describe(tx.session, job, seat.rank if seat else 0),
             ledger=budgets.of(job),
             tunings=tunings.of(job),
             backoff=job.backoff,
             data_salt=job.data_salt,
             drill=not job.drill_over,
         )
+        if not seat:  # a follower gets its state and batches from the chief
+            assignment.start, assignment.datasets = _start(tx, job), _datasets(tx, job)
+        return assignment
 
 
 def leave(service: Service, worker_id: str) -> None:
     with service.transaction() as tx:
         tx.session.execute(delete(WorkerRow).filter_by(id=worker_id))
+        gangs.abandon(tx, worker_id)
 
 
 def _register(tx: Transaction, info: WorkerInfo) -> WorkerRow:
     """Also locks the worker's row, so that two copies of one claim cannot take two jobs."""
-    values = {**info.model_dump(exclude={"id"}), "last_seen_at": tx.now}
+    values = {**info.model_dump(exclude={"id"}), "last_seen_at": tx.now, "asked_at": tx.now}
     tx.service.database.upsert(tx.session, WorkerRow, info.id, values)
     return WorkerRow(id=info.id, **values)
 
 
-def _lease(tx: Transaction, job: JobRow, worker: WorkerRow, key: str) -> None:
-    everything = 1 if worker.accelerator == "cpu" else min(worker.replicas, job.spec["batch_size"])
+def _lease_next(
+    tx: Transaction, worker: WorkerRow, key: str, pool: set[str] | None
+) -> JobRow | None:
+    if gangs.is_seated(tx.session, worker):  # in an attempt that it has given up on
+        return None
+    # SQLite has no row locks and needs none: its writers take turns.
+    first = select(JobRow).order_by(*placement.QUEUE_ORDER).with_for_update(skip_locked=True)
+    gang = None if pool is None else gangs.gathering(tx, worker, pool)
+    alone = first.where(placement.waiting_for(worker)).limit(1)
+    if job := tx.session.scalar(alone.where(placement.ahead_of(gang.job)) if gang else alone):
+        _lease(tx, job, [worker], key)
+    elif gang and len(gang.idle) + 1 >= (hosts := gang.job.hosts):
+        unchanged = {"number": gang.job.number, "hosts": hosts, "replicas": gang.job.replicas}
+        query = first.filter_by(state="queued", **unchanged)
+        if job := tx.session.scalar(query.execution_options(populate_existing=True)):
+            _lease(tx, job, members := [worker, *gang.idle[: hosts - 1]], key)
+            gangs.seat_all(tx, job, members)
+            tx.news.add(QUEUE)
+    return job
+
+
+def _lease(tx: Transaction, job: JobRow, members: list[WorkerRow], key: str) -> None:
+    offered = 1 if members[0].accelerator == "cpu" else min(worker.replicas for worker in members)
+    everything = min(offered, job.spec["batch_size"] // job.hosts) * job.hosts
     job.attempt += 1
-    job.worker_id, job.claim_key, job.replicas_in_use = worker.id, key, job.replicas or everything
+    job.worker_id, job.claim_key = members[0].id, key
+    job.replicas_in_use = job.replicas or everything
     job.last_report, job.heard_at = 0, tx.now
     job.stalls_at = tx.now + job.spec["guard"]["stall_seconds"]
     job.started_at = job.started_at or tx.now

@@ -1,5 +1,7 @@
 """Which workers can run which jobs, and what to tell a job that none has taken."""
 
+from collections import defaultdict
+
 from sqlalchemy import ColumnElement, and_, func, or_, select, true
 from sqlalchemy.orm import Session
 
@@ -8,11 +10,23 @@ from gradrail._spec.data import as_folder
 from gradrail.errors import FieldProblem
 
 from ..context import Service
-from ..storage.tables import JobRow, WorkerRow
+from ..storage.tables import JobRow, SeatRow, WorkerRow
 
 # Each worker that has been heard from within a lease, with the job that it holds.
 Fleet = list[tuple[WorkerRow, JobRow | None]]
 QUEUE_ORDER = (JobRow.priority.desc(), JobRow.number)
+WAITING_GANGS = and_(JobRow.state == "queued", JobRow.hosts > 1)
+# By a worker's id, the first gang in the queue that needs it, and all who could be its fellows.
+Awaited = dict[str, tuple[JobRow, Fleet]]
+
+
+def place_in_queue(job: JobRow) -> tuple[int, int]:
+    return -job.priority, job.number
+
+
+def ahead_of(job: JobRow) -> ColumnElement[bool]:
+    older = and_(JobRow.priority == job.priority, JobRow.number < job.number)
+    return or_(JobRow.priority > job.priority, older)
 
 
 def fleet(service: Service, session: Session) -> Fleet:
@@ -22,14 +36,18 @@ def fleet(service: Service, session: Session) -> Fleet:
         .where(WorkerRow.last_seen_at > service.clock() - service.lease_seconds)
         .order_by(WorkerRow.name, WorkerRow.id, JobRow.heard_at)
     )
-    return list({worker.id: (worker, job) for worker, job in session.execute(query)}.values())
+    seats = select(SeatRow.worker_id, JobRow).join(JobRow, JobRow.number == SeatRow.job)
+    seated = dict(session.execute(seats).all())
+    found = {w.id: (w, job or seated.get(w.id)) for w, job in session.execute(query)}
+    return list(found.values())
 
 
 def waiting_for(worker: WorkerRow) -> ColumnElement[bool]:
-    """The queued jobs that `can_run` allows this worker, as SQL."""
+    """The queued jobs for one host that `can_run` allows this worker, as SQL."""
     folders = map(as_folder, worker.uri_prefixes)
     return and_(
         JobRow.state == "queued",
+        JobRow.hosts + 0 == 1,  # in a form that leaves the planner with the queue's own index
         JobRow.accelerator.in_(("any", worker.accelerator)),
         func.coalesce(JobRow.replicas, 1) <= worker.replicas,
         JobRow.id == worker.only_job if worker.only_job else true(),
@@ -41,10 +59,41 @@ def waiting_for(worker: WorkerRow) -> ColumnElement[bool]:
 def can_run(worker: WorkerRow, job: JobRow) -> bool:
     return (
         job.accelerator in ("any", worker.accelerator)
-        and (job.replicas or 1) <= worker.replicas
+        and (job.replicas or 1) <= worker.replicas * job.hosts
+        and (job.hosts == 1 or worker.address is not None)
         and worker.only_job in (None, job.id)
         and not unprovided(job.network, job.uri, [worker])
     )
+
+
+def alike(job: JobRow, workers: Fleet) -> list[Fleet]:
+    """Those that can run the job, in sets whose members could run it together."""
+    groups = defaultdict[object, Fleet](list)
+    for worker, held in workers:
+        if can_run(worker, job):
+            likeness = (worker.accelerator, worker.pool, worker.build) if job.hosts > 1 else None
+            groups[likeness].append((worker, held))
+    return list(groups.values())
+
+
+def crews(job: JobRow, workers: Fleet) -> list[Fleet]:
+    return [group for group in alike(job, workers) if len(group) >= job.hosts]
+
+
+def awaited(session: Session, workers: Fleet) -> Awaited:
+    """A worker takes no job from behind its gang, or small jobs would starve that for ever.
+
+    Every worker goes by the same order, so the first gang gathers and none waits on another. One
+    for which too few workers are connected holds back nobody.
+    """
+    found: Awaited = {}
+    query = select(JobRow).where(WAITING_GANGS).order_by(*QUEUE_ORDER)
+    for job in session.scalars(query) if workers[1:] else ():
+        for crew in crews(job, workers):
+            found = {worker.id: (job, crew) for worker, _ in crew} | found
+        if len(found) == len(workers):
+            break
+    return found
 
 
 def unprovided(
@@ -56,22 +105,38 @@ def unprovided(
     return needs.unprovided(network, uri, networks, prefixes)
 
 
-def why_waiting(job: JobRow, workers: Fleet) -> tuple[str, str]:
+def why_waiting(job: JobRow, workers: Fleet, gangs: Awaited) -> tuple[str, str]:
     """A queued job's reason code and reason."""
     workers = [(worker, held) for worker, held in workers if worker.only_job in (None, job.id)]
     if not workers:
         return "no_worker", "No worker is connected. Start one with `gradrail worker`."
     if lack := unprovided(job.network, job.uri, [worker for worker, _ in workers]):
         return "no_matching_worker", f"For `{lack.field}`, {lack.message}"
-    holdings = [held for worker, held in workers if can_run(worker, job)]
-    if not holdings:
+    groups = alike(job, workers)
+    if not groups:
         wanted = "device" if job.accelerator == "any" else job.accelerator
-        rest = ", together with its networks and data" if job.network or job.uri else ""
+        rest = " on each host" if job.hosts > 1 else ""
+        rest += ", together with its networks and data" if job.network or job.uri else ""
         offers = sorted({f"{worker.replicas} x {worker.accelerator}" for worker, _ in workers})
         return "no_matching_worker", (
-            f"No connected worker has the {job.replicas or 1} x {wanted} that `resources` asks "
-            f"for{rest}. The workers offer: {', '.join(offers)}."
+            f"No connected worker has the {(job.replicas or job.hosts) // job.hosts} x {wanted} "
+            f"that `resources` asks for{rest}. The workers offer: {', '.join(offers)}."
         )
-    if all(holdings):
-        return "workers_busy", f"Every worker that can run it ({len(holdings)}) is busy."
+    if (most := max(map(len, groups))) < job.hosts:
+        return "too_few_workers", (
+            f"It needs {job.hosts} workers with the same accelerator, pool and build, and has "
+            f"{most}. Start more; `gradrail workers` shows how they differ."
+        )
+    free = max(([w for w, held in crew if not held] for crew in crews(job, workers)), key=len)
+    if not free and job.hosts == 1:
+        return "workers_busy", f"Every worker that can run it ({most}) is busy."
+    first = [gangs[worker.id][0] for worker in free if worker.id in gangs]
+    ahead = [gang for gang in first if place_in_queue(gang) < place_in_queue(job)]
+    if ahead and len(ahead) == len(free):
+        return "workers_held", (
+            f"The free workers are kept for job {ahead[0].id}, which is ahead of it and needs "
+            f"{ahead[0].hosts} at once."
+        )
+    if len(free) < job.hosts:
+        return "workers_busy", f"It needs {job.hosts} free workers at once, and has {len(free)}."
     return "starting", "A worker that can run it is free, and takes jobs by priority and age."

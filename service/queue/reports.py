@@ -22,7 +22,7 @@ from .. import datasets
 from ..context import Service, Transaction, find_job
 from ..refusals import Conflict, Gone
 from ..storage.files import job_key
-from ..storage.tables import JobRow, WorkerRow
+from ..storage.tables import JobRow, SeatRow, WorkerRow
 from . import budgets, checkpoints, endings, journal, recovery, states, targets, tunings
 from .submission import INHERITED
 
@@ -34,11 +34,10 @@ def receive(service: Service, job_id: str, attempt: int, report: Report) -> Comm
         recovery.vet_checkpoints(service, job_id)
     with service.changing(job_id) as (tx, job):
         _check_lease(job, attempt)
-        if report.number > job.last_report + 1:
-            raise Conflict(f"Report {report.number} came, but {job.last_report + 1} was due.")
+        if report.rank:
+            return _receive_from_follower(tx, job, report)
         _renew(tx, job)
-        if report.number > job.last_report:
-            job.last_report = report.number
+        if _is_new(report, job):
             journal.record_lines(tx, job, report.log)
             for message in report.messages:
                 if job.state == "running":
@@ -92,13 +91,44 @@ def _check_lease(job: JobRow, attempt: int) -> None:
         raise Conflict(f"Attempt {attempt} of job {job.id} is over; the job is {job.state}.")
 
 
+def _is_new(report: Report, holder: JobRow | SeatRow) -> bool:
+    due = holder.last_report + 1
+    if report.number > due:
+        raise Conflict(f"Report {report.number} came, but {due} was due.")
+    holder.last_report = max(holder.last_report, report.number)
+    return report.number == due
+
+
+def _receive_from_follower(tx: Transaction, job: JobRow, report: Report) -> Commands:
+    """Any ending but a dismissal ends the attempt for the whole gang."""
+    if not (seat := tx.session.get(SeatRow, (job.number, report.rank))):
+        raise Conflict(f"Attempt {job.attempt} of job {job.id} has no host {report.rank}.")
+    _note_seen(tx, seat.worker_id)
+    seat.heard_at = tx.now
+    if report.draining:
+        job.stop_for = job.stop_for or "drain"
+    if _is_new(report, seat):
+        journal.record_lines(tx, job, [f"[host {seat.rank}] {line}" for line in report.log])
+        ended = next((m for m in report.messages if isinstance(m, Ended)), None)
+        if ended and (ended.outcome == "dismissed" or job.state == "cancelling"):
+            tx.session.delete(seat)
+        elif ended:
+            cause = f"On worker {seat.worker_id}, host {seat.rank} of the job: {ended.message}"
+            _end_attempt(tx, job, Ended(outcome=ended.outcome, message=cause))
+    return Commands(stop=None if job.state == "running" else "kill")
+
+
+def _note_seen(tx: Transaction, worker_id: str | None) -> None:
+    tx.session.execute(update(WorkerRow).filter_by(id=worker_id).values(last_seen_at=tx.now))
+
+
 def _renew(tx: Transaction, job: JobRow) -> None:
     silence = max(tx.now - (job.heard_at or tx.now), 0)
     job.device_seconds += silence * job.replicas_in_use
     if job.stalls_at and silence > tx.service.lease_seconds:
         job.stalls_at += silence  # the server was away, and the steps made meanwhile are to come
     job.heard_at = tx.now
-    tx.session.execute(update(WorkerRow).filter_by(id=job.worker_id).values(last_seen_at=tx.now))
+    _note_seen(tx, job.worker_id)
 
 
 def _take(tx: Transaction, job: JobRow, message: Block | Raised | Applied | Saved | Ended) -> None:
@@ -137,6 +167,8 @@ def _end_attempt(tx: Transaction, job: JobRow, ended: Ended) -> None:
             recovery.release(tx, job, "extended", "`steps` was raised just as the job finished.")
         case "stopped" if job.stop_for == "preemption":
             recovery.release(tx, job, "preempted", "It made way for a job of higher priority.")
+        case "stopped" if job.stop_for == "drain":
+            recovery.release(tx, job, "stopped", "One of its workers was shut down.")
         case "stopped":
             recovery.release(tx, job, "stopped", ended.message or "It saved its step and stopped.")
         case "diverged":

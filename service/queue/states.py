@@ -1,11 +1,13 @@
 """The one place where a job's state changes."""
 
+from sqlalchemy import delete
+
 from gradrail.events import StateChange
 from gradrail.resources import FINISHED, JobState
 
 from ..context import Transaction
 from ..refusals import Conflict
-from ..storage.tables import JobRow
+from ..storage.tables import JobRow, SeatRow
 from ..wakeups import QUEUE
 from . import journal
 
@@ -34,6 +36,8 @@ def move(
     job.state, job.reason_code, job.reason = state, code, reason and journal.storable(reason)
     if state not in LEASED:
         job.worker_id = job.claim_key = job.heard_at = job.stalls_at = job.stop_for = None
+        if job.hosts > 1:
+            tx.session.execute(delete(SeatRow).filter_by(job=job.number))
     if state == "queued":
         tx.news.add(QUEUE)
     if state in FINISHED:

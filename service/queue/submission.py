@@ -99,6 +99,7 @@ def submit(
                 priority=spec.priority,
                 accelerator=spec.resources.accelerator,
                 replicas=spec.resources.replicas,
+                hosts=spec.resources.hosts,
                 network=network,
                 uri=uri,
                 state="queued",

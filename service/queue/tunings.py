@@ -42,16 +42,18 @@ def add(tx: Transaction, job: JobRow, patch: Mapping[str, Any]) -> None:
             f"the job has already reached step {job.step}. Use a number above that, "
             "or `cancel` to stop it now.",
         )
-    if spec.resources.replicas != job.replicas and job.state == "running":
-        raise SpecError.at(
-            "resources.replicas",
-            "cannot change while the job is on a worker. `pause` it first, or `fork` it.",
-        )
+    for field in ("replicas", "hosts"):
+        if getattr(spec.resources, field) != getattr(job, field) and job.state == "running":
+            raise SpecError.at(
+                f"resources.{field}",
+                "cannot change while the job is on a worker. `pause` it first, or `fork` it.",
+            )
     # What is kept is the values that the patch came to, so that no later default changes them.
     change = difference(job.spec, document)
     job.tunings = [*job.tunings, Tuning(number=len(job.tunings) + 1, patch=change).model_dump()]
     job.spec, job.updated_at = document, tx.now
     job.priority, job.replicas = spec.priority, spec.resources.replicas
+    job.hosts = spec.resources.hosts
 
 
 def drop_pending(job: JobRow) -> None:

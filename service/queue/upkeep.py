@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from sqlalchemy import ColumnElement, delete, select
 
 from ..context import Service, Transaction
-from ..storage.tables import JobRow, WorkerRow
+from ..storage.tables import JobRow, SeatRow, WorkerRow
 from . import journal, placement, recovery, states
 
 _FORGET_WORKER_SECONDS = 24 * 3600
@@ -19,11 +19,14 @@ def sweep(service: Service, listening_since: float) -> None:
     """
     now = service.clock()
     if now - listening_since > service.lease_seconds:
-        silent = JobRow.heard_at < now - service.lease_seconds
+        expired = now - service.lease_seconds
+        gangs = select(SeatRow.job).where(SeatRow.rank > 0, SeatRow.heard_at < expired)
+        silent = (JobRow.heard_at < expired) | JobRow.number.in_(gangs)
         for job_id in _leased(service, silent):  # a checkpoint may be about to be the result
             recovery.vet_checkpoints(service, job_id)
         for tx, job in _each_leased(service, silent):
-            recovery.lose(tx, job, f"The worker was silent for {service.lease_seconds:g} seconds.")
+            who = "The worker" if job.hosts == 1 else "One of its workers"
+            recovery.lose(tx, job, f"{who} was silent for {service.lease_seconds:g} seconds.")
     # Only a worker that is still reporting shows that its trainer has stopped making steps.
     for tx, job in _each_leased(service, JobRow.stalls_at < JobRow.heard_at):
         job.stalls_at = None
@@ -75,18 +78,32 @@ def _victims(service: Service) -> list[JobRow]:
             for worker in kinds.values()
             for job in session.scalars(queue.where(placement.waiting_for(worker)))
         }
-    victims = []
-    for job in sorted(waiting, key=lambda job: (-job.priority, job.number)):
-        able = [entry for entry in workers if placement.can_run(entry[0], job)]
-        # A worker that is idle, or about to be, serves one waiting job and saves a preemption.
-        soon = [
-            (w, held) for w, held in able if not held or held.stop_for or held.state != "running"
-        ]
-        lower = [(w, held) for w, held in able if held and held.priority < job.priority]
-        if soon:
-            workers.remove(soon[0])
-        elif lower:
-            worker, victim = min(lower, key=lambda entry: (entry[1].priority, -entry[1].number))
-            workers.remove((worker, victim))
-            victims.append(victim)
+        waiting |= {job for job, _ in placement.awaited(session, workers).values()}
+    victims: list[JobRow] = []
+    for job in sorted(waiting, key=placement.place_in_queue):
+        crews = placement.crews(job, workers)
+        rooms = [room for crew in crews if (room := _room_for(job, crew, victims))]
+        if rooms:
+            taken = min(rooms, key=lambda room: len(_in_the_way(room, victims)))
+            victims += _in_the_way(taken, victims)
+        else:  # whichever of a gang's workers came free would be kept for it
+            taken = [entry for crew in crews for entry in crew if job.hosts > 1]
+        workers = [entry for entry in workers if entry not in taken]
     return victims
+
+
+def _room_for(job: JobRow, crew: placement.Fleet, victims: list[JobRow]) -> placement.Fleet:
+    """The workers that it costs least to give the job, or none if too few can be had.
+
+    One that is idle, or about to be, saves a preemption.
+    """
+    soon = [entry for entry in crew if not _in_the_way([entry], victims)]
+    lower = [(w, held) for w, held in crew if held and held.priority < job.priority]
+    lower.sort(key=lambda entry: placement.place_in_queue(entry[1]), reverse=True)
+    room = [*soon, *(entry for entry in lower if entry not in soon)][: job.hosts]
+    return room if len(room) == job.hosts else []
+
+
+def _in_the_way(workers: placement.Fleet, victims: list[JobRow]) -> set[JobRow]:
+    running = {held for _, held in workers if held and held.state == "running"}
+    return {job for job in running if not job.stop_for and job not in victims}

@@ -49,6 +49,7 @@ class JobRow(Base):
     priority: Mapped[int]
     accelerator: Mapped[str]
     replicas: Mapped[int | None]
+    hosts: Mapped[int] = mapped_column(server_default="1")
     network: Mapped[str | None]  # a custom one's name
     uri: Mapped[str | None]  # as `as_folder` spells it
 
@@ -68,7 +69,7 @@ class JobRow(Base):
     last_report: Mapped[int] = mapped_column(default=0)
     heard_at: Mapped[float | None]
     stalls_at: Mapped[float | None]
-    stop_for: Mapped[str | None]  # "pause" or "preemption"
+    stop_for: Mapped[str | None]  # "pause", "preemption" or "drain"
 
     # What no restore may undo.
     tunings: Mapped[list[dict[str, Any]]] = mapped_column(default=list)
@@ -93,6 +94,7 @@ class JobRow(Base):
 
 Index("jobs_queue", JobRow.state, JobRow.priority.desc(), JobRow.number)
 Index("jobs_by_state", JobRow.state, JobRow.number)
+Index("jobs_gangs", JobRow.state, JobRow.hosts)
 Index("jobs_by_name", JobRow.name, JobRow.number)
 Index("jobs_by_worker", JobRow.worker_id)
 Index("jobs_published", JobRow.published_as, JobRow.finished_at)
@@ -143,6 +145,19 @@ class LogLineRow(_OfJob):
     text: Mapped[str]
 
 
+class SeatRow(_OfJob):
+    """A worker's place in an attempt that has several. The chief's lease is on the job's row."""
+
+    __tablename__ = "seats"
+
+    rank: Mapped[int] = mapped_column(primary_key=True)
+    worker_id: Mapped[str] = mapped_column(unique=True)
+    address: Mapped[str]
+    claim_key: Mapped[str | None]
+    last_report: Mapped[int] = mapped_column(default=0)
+    heard_at: Mapped[float]
+
+
 class WorkerRow(Base):
     __tablename__ = "workers"
 
@@ -153,7 +168,11 @@ class WorkerRow(Base):
     only_job: Mapped[str | None]
     networks: Mapped[list[str]] = mapped_column(server_default="[]")
     uri_prefixes: Mapped[list[str]] = mapped_column(server_default="[]")
+    pool: Mapped[str] = mapped_column(server_default="default")
+    build: Mapped[str] = mapped_column(server_default="")
+    address: Mapped[str | None]
     last_seen_at: Mapped[float]
+    asked_at: Mapped[float | None]  # for a job, without getting one
 
 
 class DatasetRow(Base):

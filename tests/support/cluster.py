@@ -64,10 +64,9 @@ class Cluster:
         self.client = Client(self.url)
         return self.client
 
-    def start_worker(self, *options, **variables):
-        return self.start(
-            "worker", "--url", self.url, "--accelerator", "cpu", *options, **variables
-        )
+    def start_worker(self, *options, accelerator="cpu", **variables):
+        where = ("--url", self.url, "--accelerator", accelerator)
+        return self.start("worker", *where, *options, **variables)
 
     def command(self, *arguments):
         return subprocess.run(

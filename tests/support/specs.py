@@ -9,6 +9,13 @@ TINY = {
     "steps": 100,
     "eval": {"samples": 50},
 }
+# 50 examples: 2 replicas divide them, and 3 and 8 do not. The eighth has one and six paddings.
+AGREEMENT = {
+    "batch_size": 50,
+    "steps": 10,
+    "optimizer": {"name": "sgd", "learning_rate": 0.1, "momentum": 0.5, "schedule": "constant"},
+    "clipping": {"method": "global_norm", "threshold": 0.05},
+}
 ENDLESS = 10**9
 
 

@@ -35,9 +35,9 @@ class StandIn:
         self.step, self.number = self.job.start.step if self.job and self.job.start else 0, 0
         return self.job
 
-    def report(self, *messages, log=()):
+    def report(self, *messages, **more):
         self.number += 1
-        self.last = Report(number=self.number, messages=list(messages), log=list(log))
+        self.last = Report(number=self.number, messages=messages, rank=self.job.rank, **more)
         return self.repeat()
 
     def repeat(self):

@@ -19,7 +19,7 @@ from gradrail.service.storage import blocks
 from gradrail.trainer.devices import split_cpu
 from gradrail.trainer.loop import BLOCK_SECONDS, train
 
-from .specs import tiny
+from .specs import AGREEMENT, tiny
 
 split_cpu(8)  # before any test's first TensorFlow operation
 
@@ -75,14 +75,7 @@ class Run:
 
 def assert_replicas_agree(folder, counts, given=None, base=tiny, **changes):
     """`given` is for `Run`, and `changes` are to the spec."""
-    # 50 examples: 2 replicas divide them, and 3 and 8 do not. The eighth has one and six paddings.
-    spec = base(
-        batch_size=50,
-        steps=10,
-        optimizer={"name": "sgd", "learning_rate": 0.1, "momentum": 0.5, "schedule": "constant"},
-        clipping={"method": "global_norm", "threshold": 0.05},
-        **changes,
-    )
+    spec = base(**AGREEMENT, **changes)
     alone = Run(spec, folder / "1", **given or {})
     for network in parse_spec(spec).networks:
         assert alone.column(f"{network}/clipped") == [1.0] * 10

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from ..data.text import UNKNOWN, Tokens
+from ..devices import cpu_has_xla
 from ..errors import InputError
 
 
@@ -19,7 +20,7 @@ class Writer:
             # Not a slice, for which XLA would compile again at each place.
             lambda context, place: tf.gather(model(context[tf.newaxis])[0], place),
             input_signature=[tf.TensorSpec([self._length], tf.int32), tf.TensorSpec([], tf.int32)],
-            jit_compile=True,
+            jit_compile=cpu_has_xla() or None,
             autograph=False,
         )
 

@@ -1,6 +1,7 @@
 """Holds the training state on the replicas, and runs blocks of steps in one `tf.function` call."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -8,12 +9,16 @@ from numpy.typing import NDArray
 
 from gradrail._spec import Spec
 
+from ..devices import cpu_has_xla
 from ..tasks.base import Controls, Task, Weights
-from .step import Shard, State, Step
+from .step import Shard, State, Step, Target
 
 Array = NDArray[Any]
 # For each network and measure, an array of [steps, that network's updates in a step].
 Measures = dict[str, dict[str, Array]]
+
+# A TPU would else be told that every dimension may vary, and pad for it.
+_STATIC_SHAPES = tf.distribute.RunOptions(experimental_enable_dynamic_batch_size=False)
 
 
 class Feed(NamedTuple):
@@ -27,8 +32,13 @@ class Feed(NamedTuple):
 class Engine:
     def __init__(self, task: Task, spec: Spec, strategy: tf.distribute.Strategy, rows: int) -> None:
         self._task, self._strategy = task, strategy
-        on_cpu = "CPU" in strategy.extended.worker_devices[0]
-        self._step = Step(task, spec, strategy.num_replicas_in_sync, rows, on_cpu=on_cpu)
+        self._device = tf.DeviceSpec.from_string(strategy.extended.worker_devices[0])
+        kind = self._device.device_type
+        self.uses_xla = kind != "CPU" or cpu_has_xla()
+        target = Target(
+            strategy.num_replicas_in_sync, kind == "CPU", self.uses_xla and kind != "TPU"
+        )
+        self._step = Step(task, spec, rows, target)
         state = self._step.initial_state()
         with strategy.scope():
             self._variables: State = tf.nest.map_structure(_replica_local_variable, state)
@@ -43,9 +53,7 @@ class Engine:
         return state
 
     def write(self, state: State) -> None:
-        tf.nest.map_structure(
-            lambda variable, value: variable.assign(value), self._variables, state
-        )
+        self._assign(state)
 
     def exported_weights(self) -> Weights:
         """Each network's running average or, if it has none, its weights."""
@@ -56,7 +64,10 @@ class Engine:
             }
         )
 
-    def _compile(self, feed: Feed) -> None:
+    def trace(self, feed: Feed) -> Any:
+        """The function that runs blocks of any length, with inputs like these."""
+        if self._block is not None:
+            return self._block
         batches, key, controls = tf.nest.map_structure(lambda array: tf.constant(array[0]), feed)
         self._step.trace(self.read(), self._step.shard(batches, 0), key, controls)
         signature = tf.nest.map_structure(
@@ -64,6 +75,7 @@ class Engine:
         )
         # A concrete function cannot retrace: it refuses arguments of any other signature.
         self._block = tf.function(self._run_block, autograph=False).get_concrete_function(signature)
+        return self._block
 
     def rehearse(self, feed: Feed) -> Measures:
         """What `run` would return, leaving the state as it is."""
@@ -73,24 +85,49 @@ class Engine:
         return measures
 
     def run(self, feed: Feed) -> Measures:
-        if self._block is None:
-            self._compile(feed)
-        tables = self._block(tf.nest.map_structure(tf.constant, feed))
+        block, inputs = self.trace(feed), tf.nest.map_structure(tf.constant, feed)
+        with self._beside_the_devices():
+            tables = block(inputs)
         return {
             network: dict(zip(names, tables[network].numpy().transpose(2, 0, 1), strict=True))
             for network, names in self._step.measured.items()
         }
 
+    def own_losses(self, feed: Feed) -> list[dict[str, float]]:
+        """Each local replica's share of the losses with which the feed's first step begins."""
+
+        def own(shard: Shard, key: tf.Tensor, controls: Controls) -> dict[str, tf.Tensor]:
+            state = tf.nest.map_structure(tf.identity, self._variables)
+            return self._step.own_losses(state, shard, key, controls)
+
+        self.trace(feed)
+        first = tf.nest.map_structure(lambda rows: tf.constant(rows[0]), feed)
+        with self._beside_the_devices():
+            found = tf.function(lambda f: self._on_each(own, f), autograph=False)(first)
+        return [{network: float(loss) for network, loss in losses.items()} for losses in found]
+
+    def _beside_the_devices(self) -> AbstractContextManager[Any]:
+        """A TPU slice's first host runs a block, so that its steps do not cross the network."""
+        if self._device.device_type != "TPU":
+            return nullcontext()
+        scope: AbstractContextManager[Any]
+        scope = tf.device(self._device.replace(device_type="CPU", device_index=0).to_string())
+        return scope
+
+    def _on_each(self, function: Callable[..., Any], step: Feed) -> Any:
+        shards = self._strategy.experimental_distribute_values_from_function(
+            lambda context: self._step.shard(step.batches, context.replica_id_in_sync_group)
+        )
+        arguments = shards, step.keys, step.controls
+        found = self._strategy.run(function, arguments, options=_STATIC_SHAPES)
+        return self._strategy.experimental_local_results(found)
+
     def _run_block(self, feed: Feed) -> dict[str, tf.Tensor]:
         def advance(
             index: tf.Tensor, tables: dict[str, tf.TensorArray]
         ) -> tuple[tf.Tensor, dict[str, tf.TensorArray]]:
-            batches, key, controls = tf.nest.map_structure(lambda rows: rows[index], feed)
-            shards = self._strategy.experimental_distribute_values_from_function(
-                lambda context: self._step.shard(batches, context.replica_id_in_sync_group)
-            )
-            rows = self._strategy.run(self._replica_step, args=(shards, key, controls))
-            first = self._strategy.experimental_local_results(rows)[0]  # all replicas agree
+            step = tf.nest.map_structure(lambda rows: rows[index], feed)
+            first = self._on_each(self._replica_step, step)[0]  # all replicas agree
             return index + 1, {name: tables[name].write(index, first[name]) for name in tables}
 
         steps = tf.shape(feed.keys)[0]
@@ -105,8 +142,13 @@ class Engine:
     ) -> dict[str, tf.Tensor]:
         state = tf.nest.map_structure(tf.identity, self._variables)
         state, rows = self._step(state, shard, key, controls)
-        self.write(state)
+        self._assign(state)
         return rows
+
+    def _assign(self, state: State) -> None:
+        tf.nest.map_structure(
+            lambda variable, value: variable.assign(value), self._variables, state
+        )
 
 
 def _replica_local_variable(value: tf.Tensor) -> tf.Variable:

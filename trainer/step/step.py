@@ -32,11 +32,25 @@ class Shard(NamedTuple):
     drilled: tf.Tensor
 
 
+def _sum_over_replicas(share: tf.Tensor) -> tf.Tensor:
+    return tf.distribute.get_replica_context().all_reduce("sum", share)
+
+
+class Target(NamedTuple):
+    """What a step is traced for."""
+
+    replicas: int
+    on_cpu: bool = True
+    jit: bool = True
+    """Whether it asks for XLA. A TPU compiles the whole of it unasked."""
+    all_reduce: Callable[[tf.Tensor], tf.Tensor] = _sum_over_replicas
+
+
 class _Compiled:
     """A pure function that XLA compiles, traced once however many replicas call it."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = tf.function(function, jit_compile=True, autograph=False)
+    def __init__(self, function: Callable[..., Any], jit: bool) -> None:
+        self._function = tf.function(function, jit_compile=jit or None, autograph=False)
         self._traced: Callable[..., Any] | None = None
 
     def __call__(self, *arguments: Any) -> Any:
@@ -52,18 +66,16 @@ class _Compiled:
 class Step:
     """Returns the next state and, for each network, a row of measures for each of its updates."""
 
-    def __init__(
-        self, task: Task, spec: Spec, replicas: int, rows: int, *, on_cpu: bool = True
-    ) -> None:
+    def __init__(self, task: Task, spec: Spec, rows: int, target: Target) -> None:
         """A batch has `rows` rows, which with privacy is more than it has examples."""
-        self._task, self._batch_size, self._replicas = task, rows, replicas
-        self._spec, self._on_cpu = spec, on_cpu
+        self._task, self._batch_size, self._replicas = task, rows, target.replicas
+        self._spec, self._target, compiled = spec, target, partial(_Compiled, jit=target.jit)
         self._private = spec.networks[0] if spec.privacy else None
         self._settings = {network: spec.settings(network) for network in task.networks}
-        self._prepare = _Compiled(self._prepare_inputs)
-        self._share = {name: _Compiled(partial(self._packed_share, name)) for name in task.networks}
-        self._apply = {name: _Compiled(partial(self._apply_packed, name)) for name in task.networks}
-        self._whole = _Compiled(self._step)
+        self._prepare = compiled(self._prepare_inputs)
+        self._share = {name: compiled(partial(self._packed_share, name)) for name in task.networks}
+        self._apply = {name: compiled(partial(self._apply_packed, name)) for name in task.networks}
+        self._whole = compiled(self._step)
         self._summed: dict[str, list[str]] = {}
         self.measured: dict[str, list[str]] = {}
         """The names of each network's measures, known once the step is traced."""
@@ -110,13 +122,25 @@ class Step:
             for index in range(count):
                 given = tf.nest.map_structure(itemgetter(index), inputs[network])
                 share = self._share[network](_flat_weights(state), given, shard, controls)
-                total = tf.distribute.get_replica_context().all_reduce("sum", share)
+                total = self._target.all_reduce(share)
                 state[network], row = self._apply[network](
                     state[network], total, key, tf.constant(index), controls
                 )
                 found.append(row)
             rows[network] = tf.stack(found)
         return state, rows
+
+    def own_losses(
+        self, state: State, shard: Shard, key: tf.Tensor, controls: Controls
+    ) -> dict[str, tf.Tensor]:
+        """This replica's share of each network's first loss, as it would enter the all-reduce."""
+        flat, losses = _flat_weights(state), {}
+        for network, inputs in self._prepare(flat, shard, key).items():
+            if "loss" in (names := self._summed[network]):
+                first = tf.nest.map_structure(itemgetter(0), inputs)
+                share = self._share[network](flat, first, shard, controls)
+                losses[network] = share[names.index("loss") - len(names)]
+        return losses
 
     def _prepare_inputs(self, flat: dict[str, tf.Tensor], shard: Shard, key: tf.Tensor) -> Any:
         draws = Draws(key, shard.positions, self._batch_size)
@@ -135,7 +159,7 @@ class Step:
             self._summed[network] = []
             counted, weights = inputs["present"] & (shard.shares > 0), self.split(flat)
             return private.clipped_sum(
-                self._task, network, weights, inputs, counted, controls, on_cpu=self._on_cpu
+                self._task, network, weights, inputs, counted, controls, on_cpu=self._target.on_cpu
             )
         drill = tf.where(shard.drilled, controls["drill"], 1.0)
         gradient, means = local_share(

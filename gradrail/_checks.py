@@ -1,0 +1,68 @@
+"""What `gradrail check` asks of the process that does the work, and what that answers."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, computed_field
+
+from ._protocol import Site
+from ._spec.job import Accelerator
+from .resources import Number, Resource
+
+REPORT_FILE = "report.json"
+
+
+class CheckOrder(Resource):
+    spec: dict[str, Any]
+    """As a server resolved it."""
+    folder: Path
+    """Holds the uploads, and gets the report."""
+    filenames: dict[str, str] = Field(default={})
+    site: Site = Site()
+    accelerator: Accelerator = "cpu"
+    replicas: int | None = None
+    tolerance: float = 0.0
+    topology: str | None = None
+    """If given, the step is compiled for that TPU, and not run."""
+
+
+class NetworkCheck(Resource):
+    """One update of one network. A private network has no losses."""
+
+    name: str
+    replica_losses: list[Number]
+    reduced_loss: Number | None
+    single_loss: Number | None
+    reduced_norm: Number
+    single_norm: Number
+    clipped: bool
+    update_difference: Number
+    """The norm of the difference between the two updates, as a share of one's norm."""
+
+
+class Agreement(Resource):
+    accelerator: str
+    replicas: int
+    xla: bool
+    tolerance: float
+    networks: list[NetworkCheck]
+    step_ms: float
+    peak_bytes: int | None
+    """Of the first device or, on a CPU, of the process."""
+    problems: list[str]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def passed(self) -> bool:
+        return not self.problems
+
+
+class Compilation(Resource):
+    topology: str
+    device: str
+    replicas: int
+    seconds: float
+    device_bytes: int | None
+    """What the step needs on each core."""
+    capacity_bytes: int
+    fits: bool

@@ -1,0 +1,198 @@
+"""`gradrail check`."""
+
+import logging
+import subprocess
+import sys
+from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from pkgutil import resolve_name
+from tempfile import TemporaryDirectory
+from typing import Annotated, Any
+
+from cyclopts import Parameter, validators
+
+from gradrail import Client, GradrailError, SpecError
+from gradrail._checks import REPORT_FILE, Agreement, CheckOrder, Compilation
+from gradrail._chips import Topology
+from gradrail._protocol import Site, uploads_of
+from gradrail._sampling import require_trainer, trainer_environment
+from gradrail._spec import Spec, parse_spec, revise
+
+from . import options
+from .lifetime import log_to_stderr
+from .local import SERVER, check_provided, suited_to
+from .terminal import say, say_json, say_table, tell
+
+_DETECT = "gradrail.worker.devices:detect"
+_CPU_REPLICAS = 4
+# Accelerators multiply in less than float32 by default, as bfloat16 does everywhere.
+_TOLERANCE, _COARSE_TOLERANCE = 1e-3, 3e-2
+
+
+def check(
+    spec: options.SpecFile,
+    /,
+    *,
+    assignments: options.Assignments = None,
+    tpu: Annotated[
+        str | None,
+        Parameter(help="Only compile the step for this TPU, such as v5e:2x2. None need be here."),
+    ] = None,
+    replicas: Annotated[
+        int | None,
+        Parameter(
+            help="Left out: the spec's on one host, or else all devices, or 4 logical CPUs.",
+            validator=validators.Number(gte=1, lte=4096),
+        ),
+    ] = None,
+    tolerance: Annotated[
+        float | None,
+        Parameter(
+            help="The relative difference allowed. Left out: 1e-3 in float32 on a CPU, else 3e-2.",
+            validator=validators.Number(gte=0, lt=1),
+        ),
+    ] = None,
+    hardware: options.Hardware = options.ANY_HARDWARE,
+    provision: options.Provision = options.NO_PROVISION,
+    json: options.Json = False,
+) -> int:
+    """Prove on this machine's devices that one replica and all make the same update.
+
+    Also measures the step's time and memory. Exits 0 only if they agree or, with --tpu, it fits.
+    """
+    log_to_stderr(logging.WARNING)
+    document = revise(options.load_spec(spec, assignments), {"init_from": None})
+    parsed = parse_spec(document)
+    check_provided(parsed, provision)
+    site = Site(plugins=[*provision.plugins], uri_prefixes=provision.prefixes())
+    with TemporaryDirectory(prefix="gradrail-") as name:
+        order = CheckOrder(spec={}, folder=Path(name), site=site, replicas=replicas)
+        if tpu is not None:
+            environment = _for_the_compiler(order, parsed, tpu)
+        else:
+            environment = _for_the_devices(order, parsed, hardware, tolerance)
+        resolve(order, document)
+        report = _fulfil(order, environment)
+    found = (Compilation if tpu else Agreement).model_validate_json(report)
+    if json:
+        say_json(found)
+    elif isinstance(found, Agreement):
+        _say_agreement(found)
+    else:
+        _say_compilation(found)
+    return int(not (found.passed if isinstance(found, Agreement) else found.fits))
+
+
+def _for_the_devices(
+    order: CheckOrder, spec: Spec, hardware: options.Hardware, tolerance: float | None
+) -> dict[str, str]:
+    wanted = order.replicas or (spec.resources.replicas or 0) // spec.resources.hosts
+    if wanted > spec.batch_size:
+        raise SpecError.at("--replicas", f"{wanted} cannot share a batch of {spec.batch_size}.")
+    # One replica would only be compared with itself.
+    asked = order.replicas or (wanted if wanted > 1 else None)
+    offer = resolve_name(_DETECT)(suited_to(spec, hardware), asked)
+    on_cpu = offer.kind == "cpu"
+    order.replicas = asked or min(_CPU_REPLICAS if on_cpu else offer.count, spec.batch_size)
+    order.accelerator, order.site = offer.kind, offer.at(order.site)
+    usual = _TOLERANCE if on_cpu and spec.precision == "float32" else _COARSE_TOLERANCE
+    order.tolerance = usual if tolerance is None else tolerance
+    environment: dict[str, str] = offer.environment(order.folder)
+    return environment
+
+
+def _for_the_compiler(order: CheckOrder, spec: Spec, tpu: str) -> dict[str, str]:
+    order.topology = Topology.parse(tpu).name
+    order.replicas = order.replicas or spec.resources.replicas
+    require_trainer("Compiling")
+    if not (find_spec("jax") and find_spec("libtpu")):
+        raise GradrailError(
+            "Compiling for a TPU needs an extra. In Gradrail's folder, run "
+            '`pip install ".[tpu-check]"`, in an environment that does not have the `tpu` extra.'
+        )
+    return trainer_environment(order.folder, {"CUDA_VISIBLE_DEVICES": "-1"})
+
+
+def resolve(order: CheckOrder, document: Mapping[str, Any]) -> None:
+    """By a server of its own, so that the job is exactly what `submit` would make of it."""
+    home = order.folder / "home"
+    for section in (document["data"], (document.get("eval") or {}).get("data") or {}):
+        if section.get("dataset"):
+            raise SpecError.at(
+                "data.dataset", "is on a server. Give `check` the file, by `--set data.path=FILE`."
+            )
+    with resolve_name(SERVER)(options.Hosting(home=home, port=0)) as url, Client(url) as client:
+        order.spec = client.validate(document)
+        for file, dataset in uploads_of(order.spec).items():
+            order.filenames[file] = client.dataset(dataset).filename
+            (order.folder / file).symlink_to(home / "files" / "datasets" / dataset)
+
+
+def _fulfil(order: CheckOrder, environment: dict[str, str]) -> bytes:
+    tell("Compiling the job's step…")
+    done = subprocess.run(
+        [sys.executable, "-P", "-m", "gradrail.trainer.check"],
+        input=order.model_dump_json(),
+        capture_output=True,
+        env=environment,
+        encoding="utf-8",
+        errors="replace",
+    )
+    if done.returncode:
+        cause = done.stdout if done.returncode == 2 else ""
+        raise GradrailError(cause or f"The step could not be checked:\n{done.stderr[-3000:]}")
+    return (order.folder / REPORT_FILE).read_bytes()
+
+
+def _say_agreement(found: Agreement) -> None:
+    nets, count = found.networks, found.replicas
+    rows: dict[str, list[Any]] = {
+        **{
+            f"loss, replica {n}": [
+                net.replica_losses[n] if net.replica_losses else None for net in nets
+            ]
+            for n in range(count)
+        },
+        "loss, their sum": [
+            sum(net.replica_losses) if net.replica_losses else None for net in nets
+        ],
+        "loss, reduced": [net.reduced_loss for net in nets],
+        "loss on one replica": [net.single_loss for net in nets],
+        "gradient norm, reduced": [net.reduced_norm for net in nets],
+        "gradient norm on one replica": [net.single_norm for net in nets],
+    }
+    table = [
+        [name, *("private" if v is None else f"{v: .7g}" for v in row)]
+        for name, row in rows.items()
+    ]
+    table.append(["clipped", *(" yes" if net.clipped else " no" for net in nets)])
+    table.append(["updates differ by", *(f"{net.update_difference: .1e}" for net in nets)])
+    say_table([f"{count} x {found.accelerator}", *(f" {net.name}" for net in nets)], table)
+    whose = "The process" if found.accelerator == "cpu" else "The first device"
+    memory = f" {whose} peaked at {_size(found.peak_bytes)}." if found.peak_bytes else ""
+    say(f"\nA step takes {found.step_ms:.1f} ms{'' if found.xla else ', without XLA'}.{memory}")
+    for problem in found.problems:
+        say(f"FAILED: {problem}", "red")
+    if found.passed and count == 1:
+        say("The step runs, but with one device there are no replicas to compare.", "yellow")
+    elif found.passed:
+        say(
+            f"PASSED: 1 and {count} replicas make the same update, within {found.tolerance:g}.",
+            "green",
+        )
+
+
+def _say_compilation(found: Compilation) -> None:
+    say(f"Compiled for {found.replicas} x {found.device} in {found.seconds:.0f} s.")
+    needs = _size(found.device_bytes) if found.device_bytes else "too much"
+    verdict = f"the step needs {needs} on each core, which has {_size(found.capacity_bytes)}."
+    if found.fits:
+        say(f"FITS: {verdict}", "green")
+    else:
+        remedy = "Use a smaller `batch_size` or model, `precision: bfloat16`, or more replicas."
+        say(f"DOES NOT FIT: {verdict} {remedy}", "red")
+
+
+def _size(count: int) -> str:
+    return f"{count / 2**30:.2f} GiB" if count >= 2**30 else f"{count / 2**20:.1f} MiB"

@@ -1,0 +1,81 @@
+"""Jobs on several workers. The one whose claim forms the gang is its chief, and holds the lease.
+
+Each of the others is given a seat in the same transaction, and finds it with its next claim.
+"""
+
+from typing import NamedTuple
+
+from sqlalchemy import select, update
+from sqlalchemy.orm import Session
+
+from gradrail._protocol import Gang
+
+from ..context import Transaction
+from ..storage.tables import JobRow, SeatRow, WorkerRow
+from . import placement
+
+# An idle worker asks for work more often than this. One that has stopped may be dead.
+_ASKING_SECONDS = 3.0
+
+
+class Gathering(NamedTuple):
+    """A waiting job, and the other workers that are free to join this one for it."""
+
+    job: JobRow
+    idle: list[WorkerRow]
+
+
+def lock_pool(tx: Transaction, pool: str) -> set[str] | None:
+    """If any gang is waiting, makes the pool's workers take turns, and returns their ids.
+
+    Call it before taking any other lock. All take these in one order, so none can deadlock.
+    """
+    if not tx.session.scalar(select(JobRow.number).where(placement.WAITING_GANGS).limit(1)):
+        return None
+    query = select(WorkerRow.id).filter_by(pool=pool).order_by(WorkerRow.id).with_for_update()
+    return set(tx.session.scalars(query))
+
+
+def gathering(tx: Transaction, worker: WorkerRow, locked: set[str]) -> Gathering | None:
+    workers = placement.fleet(tx.service, tx.session)
+    if not (awaited := placement.awaited(tx.session, workers).get(worker.id)):
+        return None
+    job, crew = awaited
+    asking = [w for w, held in crew if not held and (w.asked_at or 0) > tx.now - _ASKING_SECONDS]
+    return Gathering(job, [w for w in asking if w.id in locked - {worker.id}])
+
+
+def seat_all(tx: Transaction, job: JobRow, members: list[WorkerRow]) -> None:
+    for rank, worker in enumerate(members):
+        seat = {"worker_id": worker.id, "address": worker.address, "heard_at": tx.now}
+        tx.session.add(SeatRow(job=job.number, rank=rank, **seat))
+
+
+def take_seat(tx: Transaction, worker: WorkerRow, key: str) -> SeatRow | None:
+    """The follower's seat that waits for this claim, or that an earlier copy of it took."""
+    query = select(SeatRow).where(SeatRow.worker_id == worker.id, SeatRow.rank > 0)
+    seat = tx.session.scalar(query.with_for_update())
+    if not seat or seat.claim_key not in (None, key):
+        return None
+    seat.claim_key = key
+    return seat
+
+
+def is_seated(session: Session, worker: WorkerRow) -> bool:
+    return bool(session.scalar(select(SeatRow.job).filter_by(worker_id=worker.id)))
+
+
+def abandon(tx: Transaction, worker_id: str) -> None:
+    """Expires the seat of a worker that is leaving, so that the others need not wait for it."""
+    tx.session.execute(update(SeatRow).filter_by(worker_id=worker_id).values(heard_at=0))
+
+
+def seats(session: Session, job: JobRow) -> list[SeatRow]:
+    if job.hosts == 1 or not job.worker_id:
+        return []
+    return list(session.scalars(select(SeatRow).filter_by(job=job.number).order_by(SeatRow.rank)))
+
+
+def describe(session: Session, job: JobRow, rank: int) -> Gang | None:
+    addresses = [seat.address for seat in seats(session, job)]
+    return Gang(rank=rank, addresses=addresses) if addresses else None

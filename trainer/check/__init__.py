@@ -1,0 +1,1 @@
+"""What `gradrail check` tries before a job goes into production."""

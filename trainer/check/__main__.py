@@ -1,0 +1,27 @@
+"""The process behind `gradrail check`: an order on standard input, a report as a file.
+
+A refusal is printed on standard output, with the exit status 2.
+"""
+
+import sys
+from contextlib import redirect_stdout
+
+from gradrail._checks import REPORT_FILE, CheckOrder
+from gradrail.errors import GradrailError
+
+if __name__ == "__main__":
+    order = CheckOrder.model_validate_json(sys.stdin.buffer.read())
+    try:
+        with redirect_stdout(sys.stderr):
+            if order.topology:
+                from .tpu_compiler import compile_for_tpu
+
+                report = compile_for_tpu(order).model_dump_json()
+            else:
+                from .agreement import check_agreement
+
+                report = check_agreement(order).model_dump_json()
+        (order.folder / REPORT_FILE).write_text(report, "utf-8")
+    except (GradrailError, OSError) as error:
+        sys.stdout.buffer.write(str(error).encode(errors="replace"))
+        sys.exit(2)
