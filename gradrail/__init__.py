@@ -9,7 +9,7 @@ from importlib.metadata import version
 from .client import Client
 from .errors import ApiError, GradrailError, SpecError, UnreachableError
 from .events import Event
-from .resources import Alert, Checkpoint, Dataset, Job, Worker
+from .resources import Alert, Checkpoint, Dataset, Group, Job, Worker
 
 __version__ = version("gradrail")
 __all__ = [
@@ -20,6 +20,7 @@ __all__ = [
     "Dataset",
     "Event",
     "GradrailError",
+    "Group",
     "Job",
     "SpecError",
     "UnreachableError",

@@ -1,6 +1,7 @@
 """How the client's requests travel: JSON, pages, files and the event stream."""
 
 import time
+import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,6 +16,7 @@ from .events import PAYLOADS, Event
 from .resources import FileInfo, Page
 
 POLL_SECONDS = 0.25
+PAGE_SIZE = 10_000
 _UPLOAD_TIMEOUT_SECONDS = 600.0
 _Item = TypeVar("_Item")
 _Page = TypeVar("_Page", bound=Page[Any])
@@ -27,6 +29,13 @@ class Connection:
     def close(self) -> None:
         self._http.close()
 
+    def create(self, path: str, body: Mapping[str, Any], key: str | None) -> httpx2.Response:
+        headers = {"Idempotency-Key": key or uuid.uuid4().hex}
+        try:
+            return self.send("POST", path, body, headers)
+        except UnreachableError:  # perhaps only the answer was lost, and the key makes this safe
+            return self.send("POST", path, body, headers)
+
     def upload(self, path: str, filename: str, content: Iterator[bytes]) -> httpx2.Response:
         with reaching(self._http):
             response = self._http.post(
@@ -37,7 +46,7 @@ class Connection:
             )
         return checked(response)
 
-    def save(self, address: str, path: Path, expected: FileInfo) -> Path:
+    def save(self, address: str, path: Path, expected: FileInfo | None = None) -> Path:
         """The file appears at `path` only once it is whole."""
         unfinished = path.with_name(f"{path.name}.partial")
         try:
@@ -47,7 +56,7 @@ class Connection:
                 unfinished.open("wb") as file,
             ):
                 file.writelines(checked(response).iter_bytes())
-            if describe_file(unfinished) != expected:
+            if expected and describe_file(unfinished) != expected:
                 raise GradrailError(f"{path.name} was damaged on its way here. Download it again.")
             return unfinished.replace(path)
         finally:

@@ -12,7 +12,7 @@ from tempfile import TemporaryFile
 from typing import BinaryIO
 
 from ._files import CHUNK_BYTES
-from ._formats import is_litter
+from ._formats import PICTURE_ENDINGS, Kind, is_litter, kind_by_name, kind_of_file
 from .errors import SpecError
 
 MAX_UPLOAD_BYTES = 8 * 2**30
@@ -45,6 +45,17 @@ def packed(path: Path, progress: Progress) -> Iterator[tuple[str, BinaryIO]]:
     name = Path(os.path.abspath(path)).name + (".zip" if path.is_dir() else "")  # noqa: PTH100
     with file:
         yield re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", _portable(name))[-255:], file
+
+
+def kind_of_path(path: Path) -> Kind:
+    """What a server would find in it. A folder is judged by its files' names, and not packed."""
+    if path.is_dir() and (names := [name for name, _ in _files_in(path, path, set())]):
+        kinds = set(map(kind_by_name, names))
+        if any(name.lower().endswith(PICTURE_ENDINGS) or "idx" in name for name in names):
+            return "images"
+        return "table" if "table" in kinds else "text" if kinds == {"text"} else "images"
+    with packed(path, lambda *_: None) as (name, file):
+        return kind_of_file(file, name)
 
 
 def watched(file: BinaryIO, size: int, progress: Progress) -> Iterator[bytes]:

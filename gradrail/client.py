@@ -3,8 +3,7 @@
 import builtins
 import os
 import time
-import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -13,21 +12,23 @@ from typing import Any, Literal, Self
 from urllib.parse import quote
 
 from . import _local
-from ._connection import POLL_SECONDS, Connection
+from ._connection import PAGE_SIZE, POLL_SECONDS, Connection
 from ._files import describe_stream, make_folder
 from ._http import DEFAULT_URL, is_passing
 from ._protocol import STATE_FILE
-from ._spec import parse_spec, revise
+from ._spec import forked, parse_spec
 from ._spec.data import anchored, with_sources
 from ._spec.documents import read_document
-from ._spec.privacy import without_derived
 from ._uploads import Progress, packed, watched
 from .errors import ApiError, GradrailError, UnreachableError
 from .events import Event
 from .resources import (
     Alert,
+    Bucket,
     Checkpoint,
+    Comparison,
     Dataset,
+    Group,
     Job,
     JobState,
     LogLine,
@@ -38,9 +39,9 @@ from .resources import (
 )
 
 SpecSource = Mapping[str, Any] | str | os.PathLike[str]
+Grid = Mapping[str, Sequence[Any]]
 JobRef = Job | str
 StepRef = int | Literal["best"] | None
-_PAGE_SIZE = 10_000
 
 
 class Client:
@@ -77,11 +78,36 @@ class Client:
         Its `data.path`, which is relative to that file, is uploaded first, as by `upload`.
         """
         body = self._with_data_uploaded(spec, progress)
-        headers = {"Idempotency-Key": idempotency_key or uuid.uuid4().hex}
-        try:
-            return self._job("POST", "/jobs", body=body, headers=headers)
-        except UnreachableError:  # perhaps only the answer was lost, and the key makes this safe
-            return self._job("POST", "/jobs", body=body, headers=headers)
+        return Job.model_validate_json(self._server.create("/jobs", body, idempotency_key).content)
+
+    def sweep(
+        self,
+        spec: SpecSource,
+        grid: Grid,
+        *,
+        idempotency_key: str | None = None,
+        progress: Progress | None = None,
+    ) -> Group:
+        """Queues a job for each combination in a grid such as `{"seed": [0, 1]}`: all, or none."""
+        answer = self._server.create("/groups", self._sweep(spec, grid, progress), idempotency_key)
+        return Group.model_validate_json(answer.content)
+
+    def validate_sweep(
+        self, spec: SpecSource, grid: Grid, *, progress: Progress | None = None
+    ) -> builtins.list[dict[str, Any]]:
+        body = self._sweep(spec, grid, progress)
+        return [*self._server.send("POST", "/groups", body, dry_run=True).json()]
+
+    def compare(
+        self,
+        *jobs: JobRef | Group,
+        metric: str | None = None,
+        order: Literal["lowest", "highest"] | None = None,
+    ) -> Comparison:
+        """Ranks jobs and groups' jobs by a metric; left out, by the task's own score."""
+        ids = [job if isinstance(job, str) else job.id for job in jobs]
+        answer = self._server.send("GET", "/comparison", job=ids, metric=metric, order=order)
+        return Comparison.model_validate_json(answer.content)
 
     def validate(self, spec: SpecSource, *, progress: Progress | None = None) -> dict[str, Any]:
         """The spec with every default filled in. Nothing is queued, but its data is uploaded."""
@@ -115,11 +141,16 @@ class Client:
         return [*self._server.items(Page[Dataset], "/datasets", limit=1000)]
 
     def list(
-        self, *, state: JobState | None = None, name: str | None = None, limit: int | None = None
+        self,
+        *,
+        state: JobState | None = None,
+        name: str | None = None,
+        group: str | None = None,
+        limit: int | None = None,
     ) -> builtins.list[Job]:
         """Jobs, newest first."""
         pages = self._server.items(
-            Page[Job], "/jobs", state=state, name=name, limit=min(limit or 100, 1000)
+            Page[Job], "/jobs", state=state, name=name, group=group, limit=min(limit or 100, 1000)
         )
         return [*islice(pages, limit)]
 
@@ -159,9 +190,8 @@ class Client:
     ) -> Job:
         """Submits the job's spec, with `changes` and no drill, from one of its checkpoints."""
         parent = self.show(job)
-        spec = without_derived(parent.spec, parent.submitted_spec)
-        spec = {**spec, "drill": {}, "init_from": {"job": parent.id, "step": step}}
-        return self.submit(revise(spec, changes or {}), progress=progress)
+        spec = forked(parent.id, parent.spec, parent.submitted_spec, changes or {}, step)
+        return self.submit(spec, progress=progress)
 
     def withdraw(self, job: JobRef) -> Job:
         """Unpublishes a succeeded job, so that `model` falls back to the one before."""
@@ -175,7 +205,7 @@ class Client:
         return [*self._server.items(Page[Worker], "/workers")]
 
     def alerts(self, job: JobRef) -> builtins.list[Alert]:
-        return [*self._server.items(Page[Alert], f"{_path(job)}/alerts", limit=_PAGE_SIZE)]
+        return [*self._server.items(Page[Alert], f"{_path(job)}/alerts", limit=PAGE_SIZE)]
 
     def checkpoints(self, job: JobRef) -> builtins.list[Checkpoint]:
         return [*self._server.items(Page[Checkpoint], f"{_path(job)}/checkpoints")]
@@ -198,12 +228,38 @@ class Client:
     def metrics(self, job: JobRef, *, superseded: bool = False) -> builtins.list[Step]:
         """Every step so far. With `superseded`, also those that the job went back on."""
         steps: builtins.list[Step] = []
-        query = {"limit": _PAGE_SIZE, "superseded": superseded}
+        query = {"limit": PAGE_SIZE, "superseded": superseded}
         for page in self._server.pages(MetricsPage, f"{_path(job)}/metrics", **query):
             if page.rewind_to is not None:
                 del steps[page.rewind_to :]
             steps += page.items
         return steps
+
+    def poll(self, job: JobRef, *, after: str | None = None) -> MetricsPage:
+        """The next steps. Apply the page's `rewind_to` first, and pass its `next` as `after`."""
+        answer = self._server.send("GET", f"{_path(job)}/metrics", after=after, limit=PAGE_SIZE)
+        return MetricsPage.model_validate_json(answer.content)
+
+    def chart(
+        self,
+        job: JobRef,
+        points: int = 500,
+        *,
+        from_step: int | None = None,
+        to_step: int | None = None,
+        metrics: Iterable[str] = (),
+        superseded: bool = False,
+    ) -> builtins.list[Bucket]:
+        """At most `points` buckets, which keep every extreme and every non-finite value."""
+        query = {"from_step": from_step, "to_step": to_step, "superseded": superseded}
+        path = f"{_path(job)}/metrics"
+        return [*self._server.items(Page[Bucket], path, points=points, metric=[*metrics], **query)]
+
+    def export(self, job: JobRef, out: str | os.PathLike[str], *, superseded: bool = False) -> Path:
+        """Saves every step's metrics as CSV."""
+        make_folder(Path(out).parent)
+        address = f"{_path(job)}/metrics?format=csv&superseded={superseded}"
+        return self._server.save(address, Path(out))
 
     def watch(
         self, job: JobRef, *, after: str | None = None, reconnect_seconds: float = 300.0
@@ -292,6 +348,13 @@ class Client:
             return {**rest, "dataset": self.upload(path, progress=progress).id}
 
         return with_sources(document, uploaded)
+
+    def _sweep(self, spec: SpecSource, grid: Grid, progress: Progress | None) -> dict[str, Any]:
+        sweep = {field: [*values] for field, values in grid.items()}
+        for field in sweep.keys() & {"data.path", "eval.data.path"}:
+            ids = [self.upload(path, progress=progress).id for path in sweep.pop(field)]
+            sweep[field.replace("path", "dataset")] = ids
+        return {"spec": self._with_data_uploaded(spec, progress), "sweep": sweep}
 
     def _checkpoint(self, job: Job, step: StepRef) -> Checkpoint:
         saved = self.checkpoints(job)

@@ -62,11 +62,33 @@ class Target(Resource):
     met: bool
 
 
+class Change(Resource):
+    """One tuning of a job."""
+
+    step: int | None
+    """The first step trained with it; null until a trainer has taken it up."""
+    patch: dict[str, Any]
+
+
+class Action(Resource):
+    """Something that a person did to a job."""
+
+    action: str
+    """Such as `tune`, `pause`, `resume`, `rollback`, `cancel` or `withdraw`."""
+    by: str | None
+    """The name of their token; null on a server that had none."""
+    at: datetime
+    detail: dict[str, Any]
+    """Of a tuning, what it changed."""
+
+
 class Job(Resource):
     """A training job."""
 
     id: str
     name: str | None
+    group: str | None = None
+    """The id of the sweep that it is part of."""
     state: JobState
     reason: str | None
     """Why the job waits or ended, in words."""
@@ -86,6 +108,13 @@ class Job(Resource):
     """The ids of all that hold it, the chief first."""
     latest: Step
     """The metrics of `step`, with those of the latest evaluation."""
+    alerts: dict[str, int] = Field(default={})
+    """How many it has raised, by severity."""
+    tunings: list[Change] = Field(default=[])
+    submitted_by: str | None = None
+    """The name of the token that it came with."""
+    actions: list[Action] = Field(default=[])
+    """Who steered it and how: the last 1,000 times, oldest first."""
     result: Result | None
     rollbacks: int
     """Automatic rollbacks so far."""
@@ -195,6 +224,79 @@ class MetricsPage(Page[Step]):
     """The job's state when the page was read."""
     rewind_to: int | None = None
     """If set, drop the steps after this one that you already have, then add `items`."""
+
+
+class Spread(Resource):
+    """One metric over a bucket. The three numbers are of its finite values; null if it has none."""
+
+    min: float | None
+    mean: float | None
+    max: float | None
+    non_finite: list[Literal["NaN", "Infinity", "-Infinity"]] = Field(default=[])
+    """The other values that it took."""
+
+
+class Bucket(Resource, extra="allow"):
+    """A run of steps, with a `Spread` under each metric's name: `bucket["critic/loss"].max`."""
+
+    __pydantic_extra__: dict[str, Spread]
+
+    step: int
+    """Its first."""
+    last_step: int
+    attempt: int | None = None
+    """Of superseded steps."""
+    superseded: bool = False
+
+    def __getitem__(self, metric: str) -> Spread:
+        return self.__pydantic_extra__[metric]
+
+    def __contains__(self, metric: str) -> bool:
+        return metric in self.__pydantic_extra__
+
+
+class Chart(Page[Bucket]):
+    """A job's steps, thinned. Superseded ones follow the rest, by attempt."""
+
+    state: JobState
+
+
+class Group(Resource):
+    """The jobs of one sweep."""
+
+    id: str
+    jobs: list[Job]
+
+
+class Standing(Resource):
+    """One job in a comparison."""
+
+    job: Job
+    value: float | None
+    """Null if it has not been measured, or is not finite. Such jobs come last."""
+    settings: dict[str, Any]
+    """Its values of the fields that differ."""
+
+
+class Comparison(Resource):
+    """Jobs, the best first."""
+
+    metric: str
+    order: Literal["lowest", "highest"]
+    """Which value is the best."""
+    fields: list[str]
+    """The dotted paths at which the specs differ."""
+    items: list[Standing]
+
+
+class Validation(Resource):
+    """What the server makes of a spec."""
+
+    spec: dict[str, Any] | None
+    """With its defaults, if it is valid."""
+    detail: str | None
+    """Else what is wrong, and what to do about it."""
+    errors: list[FieldProblem]
 
 
 class Problem(Resource):

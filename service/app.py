@@ -8,9 +8,20 @@ from fastapi import FastAPI
 from gradrail import __version__
 from gradrail.resources import Problem
 
-from . import chores
+from . import chores, dashboard
 from .context import Service
-from .routes import datasets, history, jobs, operations, problems, protocol, results, steering
+from .routes import (
+    datasets,
+    groups,
+    history,
+    jobs,
+    operations,
+    problems,
+    protocol,
+    results,
+    specs,
+    steering,
+)
 
 _DESCRIPTION = """\
 Post a job spec, follow every step, and steer the job while it runs.
@@ -44,6 +55,7 @@ def create_app(service: Service) -> FastAPI:
     )
     app.state.service = service
     problems.install(app)
-    for routes in (jobs, steering, history, results, datasets, operations, protocol):
+    for routes in (jobs, steering, history, results, groups, specs, datasets, operations, protocol):
         app.include_router(routes.router)
+    dashboard.install(app)
     return app

@@ -19,6 +19,7 @@ from .app import create_app
 from .context import Service
 from .storage.database import Database
 from .storage.files import FileStore
+from .wakeups import Wakeups
 
 logger = logging.getLogger(__name__)
 
@@ -69,6 +70,7 @@ def serving(service: Service, host: str, port: int) -> Iterator[str]:
     address, port, *_ = listener.getsockname()
     if not ipaddress.ip_address(address).is_loopback:
         logger.warning("The server checks no credentials: whoever can reach %s can use it.", host)
+    service.wakeups = Wakeups()
     server = _Server(service)
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     thread.start()

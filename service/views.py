@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from gradrail._protocol import EPSILON, STATE_FILE
 from gradrail._spec.explain import show
-from gradrail.resources import Checkpoint, FileInfo, Job, JobState, Page, Worker
+from gradrail.resources import Checkpoint, FileInfo, Job, Page, Worker
 
 from .context import Service, find_job
 from .history import read_cursor
@@ -19,20 +19,18 @@ from .storage.tables import JobRow
 
 def job(service: Service, job_id: str) -> Job:
     with service.database.reading() as session:
-        return _describe(service, session, [find_job(session, job_id)])[0]
+        return describe(service, session, [find_job(session, job_id)])[0]
 
 
-def jobs(
-    service: Service, state: JobState | None, name: str | None, after: str | None, limit: int
-) -> Page[Job]:
+def jobs(service: Service, after: str | None, limit: int, **wanted: str | None) -> Page[Job]:
     """Newest first."""
-    filters = {field: value for field, value in (("state", state), ("name", name)) if value}
+    filters = {field: value for field, value in wanted.items() if value}
     query = select(JobRow).filter_by(**filters).order_by(JobRow.number.desc())
     if after:
         query = query.where(JobRow.number < read_cursor(after)[0])
     with service.database.reading() as session:
         rows = list(session.scalars(query.limit(limit + 1)))
-        items = _describe(service, session, rows[:limit])
+        items = describe(service, session, rows[:limit])
     return Page[Job](items=items, next=str(rows[limit - 1].number) if rows[limit:] else None)
 
 
@@ -41,7 +39,7 @@ def model(service: Service, name: str) -> Job:
     newest_first = query.order_by(JobRow.finished_at.desc(), JobRow.number.desc())
     with service.database.reading() as session:
         if row := session.scalar(newest_first.limit(1)):
-            return _describe(service, session, [row])[0]
+            return describe(service, session, [row])[0]
     raise NotFound(
         f"Nothing is published as {show(name)}. A job is, once it has that `publish_as`, "
         "succeeds and meets its targets."
@@ -86,7 +84,7 @@ def open_file(
     return service.store.open(key), info
 
 
-def _describe(service: Service, session: Session, rows: list[JobRow]) -> list[Job]:
+def describe(service: Service, session: Session, rows: list[JobRow]) -> list[Job]:
     any_waiting = any(row.state == "queued" for row in rows)
     fleet = placement.fleet(service, session) if any_waiting else []
     awaited = placement.awaited(session, fleet)

@@ -24,7 +24,8 @@ def test_every_spec_in_the_docs_is_valid():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
     for name, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", page.read_text()):
-        headings = re.findall(r"^#+ (.*)", (page.parent / name).read_text(), re.M)
+        text = (page.parent / name).read_text(errors="replace")
+        headings = re.findall(r"^#+ (.*)", text, re.M)
         assert anchor in ["", *(heading.lower().replace(" ", "-") for heading in headings)]
 
 

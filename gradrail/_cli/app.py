@@ -7,7 +7,7 @@ from cyclopts import App, CycloptsError, Group, Parameter, UnusedCliTokensError
 
 from gradrail import GradrailError, SpecError, __version__
 
-from . import checking, data, inspecting, local, steering, submitting
+from . import analysing, checking, data, inspecting, local, steering, submitting
 from .terminal import tell
 
 app = App(
@@ -29,6 +29,7 @@ _GROUPS = {
     "Starting jobs": submitting,
     "Following jobs": inspecting,
     "Steering jobs": steering,
+    "Comparing and charting": analysing,
     "Data and samples": data,
 }
 for _rank, (_title, _module) in enumerate(_GROUPS.items(), 2):

@@ -26,6 +26,7 @@ def list_jobs(
     *,
     state: Annotated[JobState | None, Parameter(help="Only jobs in this state.")] = None,
     name: Annotated[str | None, Parameter(help="Only jobs of this name.")] = None,
+    group: Annotated[str | None, Parameter(help="Only the jobs of this sweep.")] = None,
     limit: Annotated[
         int, Parameter(help="The most jobs to show.", validator=validators.Number(gte=1))
     ] = 50,
@@ -33,7 +34,7 @@ def list_jobs(
     server: Server = LOCAL_SERVER,
 ) -> None:
     """List jobs, newest first."""
-    jobs = server.client().list(state=state, name=name, limit=limit)
+    jobs = server.client().list(state=state, name=name, group=group, limit=limit)
     if json:
         say_json(jobs)
         return
@@ -68,6 +69,7 @@ def show(job: JobId, /, *, json: Json = False, server: Server = LOCAL_SERVER) ->
     facts = {
         "id": found.id,
         "name": found.name,
+        "group": found.group,
         "state": found.state,
         "reason": found.reason,
         "step": f"{found.step}/{found.spec['steps']}",

@@ -17,15 +17,15 @@ from gradrail._spec.data import anchored, is_address
 from gradrail._spec.documents import parse_assignments, read_document
 
 
-def _option(variable: str, help: str, **more: Any) -> Parameter:
+def option(variable: str, help: str, **more: Any) -> Parameter:
     return Parameter(env_var=f"GRADRAIL_{variable}", help=help, **more)
 
 
 @Parameter(name="*")
 @dataclass(frozen=True)
 class Server:
-    url: Annotated[str, _option("URL", "The server.")] = DEFAULT_URL
-    token: Annotated[str | None, _option("TOKEN", "Sent as a bearer token.")] = None
+    url: Annotated[str, option("URL", "The server.")] = DEFAULT_URL
+    token: Annotated[str | None, option("TOKEN", "Sent as a bearer token.")] = None
 
     def client(self) -> Client:
         return Client(self.url, self.token)
@@ -46,12 +46,12 @@ Step = Annotated[
 ]
 Plugins = Annotated[
     tuple[Path, ...],
-    _option("PLUGIN", "A Python file of custom networks. May be repeated.", name="--plugin"),
+    option("PLUGIN", "A Python file of custom networks. May be repeated.", name="--plugin"),
 ]
-Home = Annotated[Path, _option("HOME", "Where the database and files are kept.")]
+Home = Annotated[Path, option("HOME", "Where the database and files are kept.")]
 Replicas = Annotated[
     int | None,
-    _option(
+    option(
         "REPLICAS",
         "The most devices that a job may ask for. Left out: all, or 8 logical CPUs.",
         validator=validators.Number(gte=1, lte=4096),
@@ -65,26 +65,26 @@ class Hosting:
     """The options of a server."""
 
     home: Home = DEFAULT_HOME
-    host: Annotated[str, _option("HOST", "The address to listen on.")] = "127.0.0.1"
+    host: Annotated[str, option("HOST", "The address to listen on.")] = "127.0.0.1"
     port: Annotated[
-        int, _option("PORT", "0 picks a free one.", validator=validators.Number(gte=0, lte=65535))
+        int, option("PORT", "0 picks a free one.", validator=validators.Number(gte=0, lte=65535))
     ] = 8470
     database_url: Annotated[
-        str | None, _option("DATABASE_URL", "A PostgreSQL or SQLite URL, in place of the home's.")
+        str | None, option("DATABASE_URL", "A PostgreSQL or SQLite URL, in place of the home's.")
     ] = None
     store_url: Annotated[
-        str | None, _option("STORE_URL", "A folder for files, in place of the home's.")
+        str | None, option("STORE_URL", "A folder for files, in place of the home's.")
     ] = None
     lease_seconds: Annotated[
         float,
-        _option(
+        option(
             "LEASE_SECONDS",
             "How long a worker may be silent before its job is taken back.",
             validator=validators.Number(gte=1, lte=86_400),
         ),
     ] = 30.0
     webhook_url: Annotated[
-        str | None, _option("WEBHOOK_URL", "Where to post alerts and endings.")
+        str | None, option("WEBHOOK_URL", "Where to post alerts and endings.")
     ] = None
 
 
@@ -99,11 +99,11 @@ class Provision:
     plugins: Plugins = ()
     allow_uri: Annotated[
         tuple[str, ...],
-        _option("ALLOW_URI", "A folder or prefix that `data.uri` may name. May be repeated."),
+        option("ALLOW_URI", "A folder or prefix that `data.uri` may name. May be repeated."),
     ] = ()
     cache: Annotated[
         Path | None,
-        _option("CACHE", "Where datasets are cached. Left out: in the home, or ~/.cache/gradrail."),
+        option("CACHE", "Where datasets are cached. Left out: in the home, or ~/.cache/gradrail."),
     ] = None
 
     def networks(self) -> list[str]:
@@ -128,20 +128,20 @@ class Hardware:
     """The devices to train on."""
 
     accelerator: Annotated[
-        Literal["auto", "cpu", "gpu", "tpu"], _option("ACCELERATOR", "The kind of device.")
+        Literal["auto", "cpu", "gpu", "tpu"], option("ACCELERATOR", "The kind of device.")
     ] = "auto"
     devices: Annotated[
         str | None,
-        _option("DEVICES", "The GPUs to use, as in 0,1. Left out: all that are visible."),
+        option("DEVICES", "The GPUs to use, as in 0,1. Left out: all that are visible."),
     ] = None
     tpu_address: Annotated[
-        str | None, _option("TPU_ADDRESS", "A TPU slice's hosts, as HOST:PORT,HOST:PORT,…")
+        str | None, option("TPU_ADDRESS", "A TPU slice's hosts, as HOST:PORT,HOST:PORT,…")
     ] = None
     tpu_name: Annotated[
-        str | None, _option("TPU_NAME", "A TPU slice's name. It needs a project and a zone.")
+        str | None, option("TPU_NAME", "A TPU slice's name. It needs a project and a zone.")
     ] = None
-    tpu_project: Annotated[str | None, _option("TPU_PROJECT", "That slice's project.")] = None
-    tpu_zone: Annotated[str | None, _option("TPU_ZONE", "That slice's zone.")] = None
+    tpu_project: Annotated[str | None, option("TPU_PROJECT", "That slice's project.")] = None
+    tpu_zone: Annotated[str | None, option("TPU_ZONE", "That slice's zone.")] = None
 
     def pod(self) -> Pod | None:
         named = (self.tpu_name, self.tpu_project, self.tpu_zone)
@@ -172,10 +172,10 @@ class Membership:
     """How a worker stands among the others."""
 
     name: Annotated[str | None, Parameter(help="A label. Left out: the host's name.")] = None
-    pool: Annotated[str, _option("POOL", "Only workers of one pool share a job.")] = "default"
+    pool: Annotated[str, option("POOL", "Only workers of one pool share a job.")] = "default"
     peer_address: Annotated[
         str | None,
-        _option(
+        option(
             "PEER_ADDRESS",
             "The HOST or HOST:PORT by which they reach this one. Left out: the address from which "
             "it reaches the server, and a free port.",

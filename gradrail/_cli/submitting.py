@@ -2,17 +2,20 @@
 
 import sys
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 from ruamel.yaml import YAML
 
-from gradrail import Client, Job
+from gradrail import Client, Group, Job
 from gradrail._spec.documents import parse_assignments
+from gradrail._spec.sweeps import parse_sweeps
 
+from .analysing import say_comparison
 from .data import upload_progress
 from .options import LOCAL_SERVER, Assignments, JobId, Json, Server, SpecFile, load_spec
 from .progress import follow
+from .starting import init
 from .terminal import say, say_json, tell
 
 Watch = Annotated[bool, Parameter(help="Then follow the job, as `watch` does.")]
@@ -23,6 +26,10 @@ def submit(
     /,
     *,
     assignments: Assignments = None,
+    sweep: Annotated[
+        list[str] | None,
+        Parameter(help="Queue a job for each value, as in `--sweep seed=0,1`. May be repeated."),
+    ] = None,
     watch: Watch = False,
     dry_run: Annotated[
         bool, Parameter(help="Print the spec with its defaults; queue nothing.")
@@ -33,16 +40,23 @@ def submit(
     json: Json = False,
     server: Server = LOCAL_SERVER,
 ) -> int:
-    """Queue a job, and print its id."""
+    """Queue a job, or a grid of them, and print each one's id."""
     document, client = load_spec(spec, assignments), server.client()
+    grid, key = parse_sweeps(sweep or []), idempotency_key
+    outcome: Job | Group | dict[str, Any] | list[dict[str, Any]]
     with upload_progress() as progress:
-        outcome = (
-            client.validate(document, progress=progress)
-            if dry_run
-            else client.submit(document, idempotency_key=idempotency_key, progress=progress)
-        )
+        if dry_run and grid:
+            outcome = client.validate_sweep(document, grid, progress=progress)
+        elif dry_run:
+            outcome = client.validate(document, progress=progress)
+        elif grid:
+            outcome = client.sweep(document, grid, idempotency_key=key, progress=progress)
+        else:
+            outcome = client.submit(document, idempotency_key=key, progress=progress)
     if isinstance(outcome, Job):
         return _started(client, outcome, watch, json)
+    if isinstance(outcome, Group):
+        return _swept(client, outcome, watch, json)
     if json:
         say_json(outcome)
     else:
@@ -79,4 +93,17 @@ def _started(client: Client, job: Job, watch: bool, as_json: bool) -> int:
     return 0
 
 
-COMMANDS: dict[str, Callable[..., object]] = {"submit": submit, "fork": fork}
+def _swept(client: Client, group: Group, watch: bool, as_json: bool) -> int:
+    if as_json:
+        say_json(group)
+    else:
+        say("\n".join(job.id for job in group.jobs))
+        tell(f"`gradrail compare {group.id}` ranks these {len(group.jobs)} jobs.")
+    if not watch:
+        return 0
+    ended = [follow(client, job, as_json) for job in group.jobs]
+    say_comparison(client.compare(group), as_json)
+    return int(any(job.state != "succeeded" for job in ended))
+
+
+COMMANDS: dict[str, Callable[..., object]] = {"init": init, "submit": submit, "fork": fork}

@@ -48,7 +48,7 @@ def say_json(value: Any) -> None:
 def say_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     table = Table(box=None, pad_edge=False, show_header=any(headings))
     for place, heading in enumerate(headings):
-        table.add_column(heading, no_wrap=place == 0, overflow="fold")
+        table.add_column(Text(inert(heading)), no_wrap=place == 0, overflow="fold")
     for row in rows:
         table.add_row(*(Text(inert("" if cell is None else str(cell))) for cell in row))
     # A pipe has no width, and a row that is not folded can be searched for.

@@ -13,6 +13,7 @@ from .data import SOURCES
 from .documents import Document, merge
 from .explain import explain, sections, show, variant_name
 from .language_model import LanguageModelSpec
+from .privacy import without_derived
 from .wgan import WganSpec
 
 Spec = WganSpec | LanguageModelSpec | ClassifierSpec
@@ -70,6 +71,14 @@ def revise(document: Mapping[str, Any], changes: Mapping[str, Any]) -> Document:
                 kept = (key for key in old if key in section.model_fields and old[key] is not None)
                 document[field] = {key: old[key] for key in kept}
     return merge(document, changes, FIELD_NAMES)
+
+
+def forked(
+    parent: str, spec: Document, submitted: Document, changes: Mapping[str, Any], step: int | None
+) -> Document:
+    """The spec of a job that goes on from a checkpoint of another, with no drill."""
+    origin = {"drill": {}, "init_from": {"job": parent, "step": step}}
+    return revise(without_derived(spec, submitted) | origin, changes)
 
 
 def _without_replaced_source(owner: Mapping[str, Any], changes: Any) -> Document:

@@ -20,7 +20,7 @@ MAX_DEPTH = 16
 MAX_VALUES = 20_000
 TOO_LARGE = f"The spec is larger than the limit of {MAX_BYTES // 1024} KiB."
 _TOO_DEEP = f"The spec is nested deeper than the limit of {MAX_DEPTH} levels."
-_TEXT_FIELDS = (
+TEXT_FIELDS = (
     *("name", "publish_as", "init_from.job"),
     *(f"data.{field}" for field in ("path", "dataset", "uri", "label", "separator", "decimal")),
 )
@@ -98,7 +98,7 @@ def parse_assignments(assignments: Iterable[str]) -> Document:
                 section[key] = {}
             section = section[key]
         # A name is text whatever it looks like: `name=2026` and `name=a: b` mean just that.
-        is_text = path in _TEXT_FIELDS and text != "null"
+        is_text = path in TEXT_FIELDS and text != "null"
         section[last] = text if is_text else _load(text.encode(errors="replace"), is_json=False)
     return patch
 

@@ -16,7 +16,7 @@ def upgrade() -> None:
     op.add_column("workers", sa.Column("asked_at", sa.Double()))
     op.create_table(
         "seats",
-        sa.Column("job", sa.BigInteger(), nullable=False),
+        sa.Column("job", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("rank", sa.BigInteger(), nullable=False),
         sa.Column("worker_id", sa.Text(), nullable=False),
         sa.Column("address", sa.Text(), nullable=False),

@@ -13,7 +13,7 @@ from gradrail.resources import Alert, Step
 
 from .. import webhooks
 from ..context import Transaction
-from ..storage import blocks
+from ..storage import blocks, summaries
 from ..storage.tables import EventRow, JobRow, LogLineRow
 
 _TYPES = {payload: name for name, payload in PAYLOADS.items()}
@@ -21,6 +21,8 @@ _TYPES = {payload: name for name, payload in PAYLOADS.items()}
 
 def record(tx: Transaction, job: JobRow, payload: Payload) -> None:
     _append(tx, job, _TYPES[type(payload)], payload.model_dump_json().encode())
+    if isinstance(payload, Alert):
+        job.alerts = {**job.alerts, payload.severity: job.alerts.get(payload.severity, 0) + 1}
     webhooks.announce(tx, job, payload)
 
 
@@ -30,6 +32,7 @@ def alert(tx: Transaction, job: JobRow, kind: str, severity: str, message: str) 
 
 def record_steps(tx: Transaction, job: JobRow, block: Block) -> None:
     _append(tx, job, "metrics", blocks.pack(block), live_through=block.last_step)
+    summaries.extend(tx.session, job.number, block)
     [last] = blocks.steps(blocks.between(block, block.last_step - 1, block.last_step))
     evaluation = {name: value for name, value in job.latest.items() if name.startswith("eval/")}
     job.step, job.latest = block.last_step, {**evaluation, **_as_json(last)}
@@ -60,6 +63,7 @@ def rewind(tx: Transaction, job: JobRow, step: int, reason: str) -> None:
     if last:
         edge.live_through = step
     tx.session.execute(update(EventRow).where(*later).values(live_through=None))
+    summaries.drop_after(tx.session, job.number, step)
     job.step, job.latest = step, _as_json(last[0]) if last else {}
     record(tx, job, Rewind(to_step=step, reason=reason))
 

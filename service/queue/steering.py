@@ -1,6 +1,7 @@
 """What users can do to a job once it is submitted."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from gradrail.resources import FINISHED
@@ -11,10 +12,27 @@ from ..storage.files import job_key
 from ..storage.tables import CheckpointRow, JobRow
 from . import checkpoints, endings, journal, recovery, states, tunings
 
+MAX_ACTIONS = 1000
 
-def cancel(service: Service, job_id: str, to_step: int | None = None) -> None:
-    recovery.vet_checkpoints(service, job_id, to_step)
+
+@contextmanager
+def _steering(
+    service: Service, job_id: str, action: str, by: str | None, detail: Mapping[str, Any] = {}
+) -> Iterator[tuple[Transaction, JobRow]]:
+    """Records who did it, unless it changed nothing."""
     with service.changing(job_id) as (tx, job):
+        before = job.last_event, job.stop_for, job.spec, job.published_as
+        yield tx, job
+        if before != (job.last_event, job.stop_for, job.spec, job.published_as):
+            done = {"action": action, "by": by, "at": tx.now, "detail": dict(detail)}
+            job.actions, job.updated_at = [*job.actions[1 - MAX_ACTIONS :], done], tx.now
+
+
+def cancel(
+    service: Service, job_id: str, to_step: int | None = None, by: str | None = None
+) -> None:
+    recovery.vet_checkpoints(service, job_id, to_step)
+    with _steering(service, job_id, "cancel", by) as (tx, job):
         if job.state in ("cancelling", "cancelled"):
             return
         _require_unfinished(job, "cancelled")
@@ -27,8 +45,8 @@ def cancel(service: Service, job_id: str, to_step: int | None = None) -> None:
         states.move(tx, job, "cancelling" if job.worker_id else "cancelled", "cancelled", reason)
 
 
-def pause(service: Service, job_id: str) -> None:
-    with service.changing(job_id) as (tx, job):
+def pause(service: Service, job_id: str, by: str | None = None) -> None:
+    with _steering(service, job_id, "pause", by) as (tx, job):
         _require_unfinished(job, "paused")
         if job.state == "running":
             job.stop_for = "pause"  # it is paused when the trainer's checkpoint arrives
@@ -36,8 +54,8 @@ def pause(service: Service, job_id: str) -> None:
             states.move(tx, job, "paused", "paused", f"Paused at step {job.step}.")
 
 
-def resume(service: Service, job_id: str) -> None:
-    with service.changing(job_id) as (tx, job):
+def resume(service: Service, job_id: str, by: str | None = None) -> None:
+    with _steering(service, job_id, "resume", by) as (tx, job):
         _require_unfinished(job, "resumed")
         if job.state == "paused":
             states.move(tx, job, "queued")
@@ -45,9 +63,11 @@ def resume(service: Service, job_id: str) -> None:
             job.stop_for = None
 
 
-def roll_back(service: Service, job_id: str, to_step: int | None = None) -> None:
+def roll_back(
+    service: Service, job_id: str, to_step: int | None = None, by: str | None = None
+) -> None:
     recovery.vet_checkpoints(service, job_id, to_step)
-    with service.changing(job_id) as (tx, job):
+    with _steering(service, job_id, "rollback", by) as (tx, job):
         _require_unfinished(job, "rolled back")
         recovery.roll_back(
             tx, job, _choose(tx, job, to_step), "The job was rolled back on request."
@@ -57,14 +77,15 @@ def roll_back(service: Service, job_id: str, to_step: int | None = None) -> None
         states.move(tx, job, "queued", "rolled_back", message)
 
 
-def tune(service: Service, job_id: str, patch: Mapping[str, Any]) -> None:
-    with service.changing(job_id) as (tx, job):
+def tune(service: Service, job_id: str, patch: Mapping[str, Any], by: str | None = None) -> None:
+    change: dict[str, Any] = {}
+    with _steering(service, job_id, "tune", by, change) as (tx, job):
         _require_unfinished(job, "tuned")
-        tunings.add(tx, job, patch)
+        change |= tunings.add(tx, job, patch)
 
 
-def withdraw(service: Service, job_id: str) -> None:
-    with service.changing(job_id) as (tx, job):
+def withdraw(service: Service, job_id: str, by: str | None = None) -> None:
+    with _steering(service, job_id, "withdraw", by) as (tx, job):
         if job.state != "succeeded":
             raise Conflict(f"Job {job.id} is {job.state}. Only a succeeded job is ever published.")
         job.published_as, job.updated_at = None, tx.now

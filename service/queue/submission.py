@@ -1,7 +1,7 @@
-"""Adds a job to the queue."""
+"""Adds jobs to the queue."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, cast
 
@@ -10,24 +10,29 @@ from sqlalchemy.exc import IntegrityError
 
 from gradrail._formats import Kind, can_be
 from gradrail._protocol import STATE_FILE, Ledger
-from gradrail._spec import Spec, parse_spec
+from gradrail._spec import Spec, forked, parse_spec
 from gradrail._spec.data import KINDS, Data, EvalData
+from gradrail._spec.documents import Document
 from gradrail._spec.job import InitFrom
 from gradrail._spec.needs import needs
-from gradrail.errors import SpecError
+from gradrail._spec.sweeps import expand
+from gradrail.errors import FieldProblem, SpecError
 from gradrail.resources import FileInfo
 
 from .. import datasets
 from ..context import Service, find_job
-from ..refusals import NotFound
+from ..refusals import Conflict, NotFound
 from ..storage.files import job_key
 from ..storage.tables import CheckpointRow, JobRow
 from . import budgets, checkpoints, placement, states
 
 INHERITED = "inherited"
+Grid = Mapping[str, Sequence[Any]]
 
 
 class Resolved(NamedTuple):
+    document: Mapping[str, Any]
+    """As it was submitted."""
     spec: Spec
     """With its defaults."""
     source: CheckpointRow | None
@@ -41,7 +46,20 @@ def resolve(service: Service, document: Mapping[str, Any]) -> Resolved:
     # The checkpoint is chosen first, so that the ledger has at least the steps that led to it.
     spec, source = _with_its_origin(service, spec)
     spec, ledger = budgets.open_for(service, spec)
-    return Resolved(spec, source, ledger)
+    return Resolved(document, spec, source, ledger)
+
+
+def resolve_grid(service: Service, document: Mapping[str, Any], grid: Grid) -> list[Resolved]:
+    found = []
+    for choices, each in expand(document, grid):
+        try:
+            found.append(resolve(service, each))
+        except SpecError as error:
+            note = FieldProblem(
+                field="sweep", message=f"that is with {choices}. Nothing is queued."
+            )
+            raise SpecError([*error.problems, note]) from None
+    return found
 
 
 def _with_its_origin(service: Service, spec: Spec) -> tuple[Spec, CheckpointRow | None]:
@@ -74,47 +92,86 @@ def _with_its_origin(service: Service, spec: Spec) -> tuple[Spec, CheckpointRow 
 
 
 def submit(
-    service: Service, document: Mapping[str, Any], idempotency_key: str | None = None
+    service: Service, document: Mapping[str, Any], key: str | None = None, by: str | None = None
 ) -> tuple[str, bool]:
-    """Returns the job's id, and whether the job is new."""
-    if first := _submitted_with(service, idempotency_key):
-        return first, False
-    spec, source, ledger = resolve(service, document)
-    job_id = secrets.token_hex(6)
-    inherited = (
-        _inherit(service, spec.init_from, source, job_id) if spec.init_from and source else None
-    )
-    resolved, (network, uri) = spec.model_dump(mode="json"), needs(spec)
+    """Returns the job's id, and whether it is new: `key` is an idempotency key."""
+    if first := _submitted_with(service, key):
+        return first.id, False
+    job, is_new = _queue(service, [resolve(service, document)], None, key, by)
+    return job.id, is_new
+
+
+def submit_grid(
+    service: Service,
+    document: Mapping[str, Any],
+    grid: Grid,
+    key: str | None = None,
+    by: str | None = None,
+) -> tuple[str, bool]:
+    """The same for a group."""
+    job, is_new = _submitted_with(service, key), False
+    if not job:
+        group = f"g{secrets.token_hex(6)}"
+        job, is_new = _queue(service, resolve_grid(service, document, grid), group, key, by)
+    if not job.group:
+        raise Conflict(f"That Idempotency-Key is of job {job.id}, which is in no group.")
+    return job.group, is_new
+
+
+def fork_of(
+    service: Service, job_id: str, changes: Mapping[str, Any], step: int | None
+) -> Document:
+    with service.database.reading() as session:
+        job = find_job(session, job_id)
+    return forked(job.id, job.spec, job.submitted_spec, changes, step)
+
+
+def _queue(
+    service: Service, specs: list[Resolved], group: str | None, key: str | None, by: str | None
+) -> tuple[JobRow, bool]:
+    """All or none. Returns the first job, which holds the key."""
+    jobs = [_new_job(resolved, group, by) for resolved in specs]
+    jobs[0].idempotency_key = key
     try:
+        for job, (_, spec, source, _) in zip(jobs, specs, strict=True):
+            if spec.init_from and source:
+                job.inherited = _inherit(service, spec.init_from, source, job.id).model_dump()
         with service.transaction() as tx:
-            job = JobRow(
-                id=job_id,
-                idempotency_key=idempotency_key,
-                submitted_spec=dict(document),
-                initial_spec=resolved,
-                spec=resolved,
-                inherited=inherited and inherited.model_dump(),
-                ledger=ledger and ledger.model_dump(),
-                name=spec.name,
-                priority=spec.priority,
-                accelerator=spec.resources.accelerator,
-                replicas=spec.resources.replicas,
-                hosts=spec.resources.hosts,
-                network=network,
-                uri=uri,
-                state="queued",
-                created_at=tx.now,
-                updated_at=tx.now,
-            )
-            tx.session.add(job)
-            tx.session.flush()
-            states.move(tx, job, "queued")
-    except IntegrityError:
-        if not (first := _submitted_with(service, idempotency_key)):
-            raise
-        service.store.remove(job_key(job_id))
-        return first, False
-    return job_id, True
+            for job in jobs:
+                job.created_at = job.updated_at = tx.now
+                tx.session.add(job)
+                tx.session.flush()
+                states.move(tx, job, "queued")
+    except (IntegrityError, SpecError):
+        for job in jobs:
+            if job.inherited:
+                service.store.remove(job_key(job.id))
+        if first := _submitted_with(service, key):
+            return first, False
+        raise
+    return jobs[0], True
+
+
+def _new_job(resolved: Resolved, group: str | None, by: str | None) -> JobRow:
+    document, spec, _, ledger = resolved
+    complete, (network, uri) = spec.model_dump(mode="json"), needs(spec)
+    return JobRow(
+        id=secrets.token_hex(6),
+        group=group,
+        submitted_by=by,
+        submitted_spec=dict(document),
+        initial_spec=complete,
+        spec=complete,
+        ledger=ledger and ledger.model_dump(),
+        name=spec.name,
+        priority=spec.priority,
+        accelerator=spec.resources.accelerator,
+        replicas=spec.resources.replicas,
+        hosts=spec.resources.hosts,
+        network=network,
+        uri=uri,
+        state="queued",
+    )
 
 
 def _with_its_data(service: Service, document: Mapping[str, Any]) -> Spec:
@@ -164,11 +221,11 @@ def _check_provided(service: Service, spec: Spec) -> None:
             raise SpecError([lack])
 
 
-def _submitted_with(service: Service, idempotency_key: str | None) -> str | None:
-    if idempotency_key is None:
+def _submitted_with(service: Service, key: str | None) -> JobRow | None:
+    if key is None:
         return None
     with service.database.reading() as session:
-        return session.scalar(select(JobRow.id).filter_by(idempotency_key=idempotency_key))
+        return session.scalar(select(JobRow).filter_by(idempotency_key=key))
 
 
 def _inherit(service: Service, origin: InitFrom, source: CheckpointRow, job_id: str) -> FileInfo:

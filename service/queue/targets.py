@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections.abc import Iterable
 
 from sqlalchemy.orm import Session
 
@@ -20,19 +21,26 @@ def is_out_of_hours(job: JobRow) -> bool:
     return limit is not None and job.device_seconds / 3600 > limit
 
 
+def values(
+    session: Session, job: JobRow, step: int, metrics: Iterable[str]
+) -> dict[str, float | None]:
+    """As they stood at `step`."""
+    steps = current_steps(session, job, max(step - _WINDOW_STEPS, 0), min(step, _WINDOW_STEPS))
+    found = {"device_hours": job.device_seconds / 3600, EPSILON: (job.ledger or {}).get("epsilon")}
+    for metric in set(metrics) - found.keys():
+        window = steps[-1:] if metric.startswith("eval/") else steps
+        seen = [row[metric] for row in window if not math.isnan(row.get(metric, math.nan))]
+        found[metric] = statistics.median(seen) if seen else None
+    return found
+
+
 def measure(session: Session, job: JobRow, step: int) -> list[Target]:
     """The targets as they stood at `step`. One that was not measured there is missed."""
     if not job.spec["targets"]:
         return []
-    steps = current_steps(session, job, max(step - _WINDOW_STEPS, 0), min(step, _WINDOW_STEPS))
-    targets = []
-    totals = {"device_hours": job.device_seconds / 3600, EPSILON: (job.ledger or {}).get("epsilon")}
+    targets, found = [], values(session, job, step, job.spec["targets"])
     for metric, bounds in job.spec["targets"].items():
-        value = totals.get(metric)
-        if metric not in totals:
-            window = steps[-1:] if metric.startswith("eval/") else steps
-            values = [row[metric] for row in window if not math.isnan(row.get(metric, math.nan))]
-            value = statistics.median(values) if values else None
+        value = found[metric]
         low, high = bounds["min"], bounds["max"]
         met = (
             value is not None and (low is None or value >= low) and (high is None or value <= high)

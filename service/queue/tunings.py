@@ -31,11 +31,12 @@ def describe_latest(job: JobRow) -> str:
     return f"Its last tuning, {', '.join(changes)}, is still in force." if changes else ""
 
 
-def add(tx: Transaction, job: JobRow, patch: Mapping[str, Any]) -> None:
+def add(tx: Transaction, job: JobRow, patch: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns what the patch changed."""
     spec = tuned(parse_spec(job.spec), patch)
     document = spec.model_dump(mode="json")
     if document == job.spec:
-        return
+        return {}
     if spec.steps != job.spec["steps"] and spec.steps <= job.step:
         raise SpecError.at(
             "steps",
@@ -54,6 +55,7 @@ def add(tx: Transaction, job: JobRow, patch: Mapping[str, Any]) -> None:
     job.spec, job.updated_at = document, tx.now
     job.priority, job.replicas = spec.priority, spec.resources.replicas
     job.hosts = spec.resources.hosts
+    return change
 
 
 def drop_pending(job: JobRow) -> None:

@@ -2,25 +2,49 @@
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, Literal
 
-from fastapi import APIRouter, Depends, Header, HTTPException, Query
+from fastapi import APIRouter, Depends, Header, HTTPException, Query, Response
 from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import StreamingResponse
 from fastapi.sse import EventSourceResponse, ServerSentEvent
+from pydantic_core import to_json
 
-from gradrail.resources import Alert, LogLine, MetricsPage, Page
+from gradrail._spec.base import MAX_STEPS
+from gradrail.errors import SpecError
+from gradrail.resources import Alert, Chart, LogLine, MetricsPage, Page
 
-from .. import history
+from .. import charts, export, history
 from ..refusals import NotFound
+from ..storage.files import chunks
 from .inputs import NO_JOB, After, JobId, Limit, TheService
 
 router = APIRouter(prefix="/jobs/{job_id}", tags=["history"], responses=NO_JOB)
 
 
-@router.get("/metrics")
+def _window(
+    from_step: Annotated[
+        int, Query(ge=0, le=MAX_STEPS, description="With `points` or CSV: the first step.")
+    ] = 0,
+    to_step: Annotated[int, Query(ge=0, le=MAX_STEPS, description="And the last.")] = MAX_STEPS,
+    metric: Annotated[
+        tuple[str, ...], Query(max_length=100, description="And the metrics. May be repeated.")
+    ] = (),
+) -> charts.Window:
+    if from_step > to_step:
+        raise SpecError.at("from_step", f"{from_step} is after `to_step` ({to_step}). Swap them.")
+    return charts.Window(max(from_step - 1, 0), to_step, metric)
+
+
+@router.get(
+    "/metrics",
+    response_model=MetricsPage | Chart,
+    responses={200: {"content": {"text/csv": {"schema": {"type": "string"}}}}},
+)
 def poll_metrics(
     service: TheService,
     job_id: JobId,
+    window: Annotated[charts.Window, Depends(_window)],
     after: After = None,
     limit: Limit = 1000,
     superseded: Annotated[
@@ -29,9 +53,29 @@ def poll_metrics(
             description="Include superseded steps. Each step then has `attempt` and `superseded`."
         ),
     ] = False,
-) -> MetricsPage:
-    """Steps in order, each once. `next` is always set, so a poller can wait for more."""
-    return (history.all_metrics if superseded else history.metrics)(service, job_id, after, limit)
+    points: Annotated[
+        int | None, Query(ge=1, le=10_000, description="Give at most this many buckets of steps.")
+    ] = None,
+    format: Annotated[Literal["json", "csv"], Query(description="CSV has every step.")] = "json",
+) -> Response:
+    """Steps in order, each once. `next` is always set, so a poller can wait for more.
+
+    With `points`, buckets for a chart instead, which keep every extreme and non-finite value.
+    """
+    if format == "csv" and points:
+        raise SpecError.at("points", "cannot go with `format=csv`. Keep one of the two.")
+    if format == "csv":
+        rows = chunks(export.as_csv(service, job_id, window, superseded))
+        name = {"Content-Disposition": f'attachment; filename="{job_id}.csv"'}
+        return StreamingResponse(rows, media_type="text/csv", headers=name)
+    if points:
+        found = to_json(charts.chart(service, job_id, points, window, superseded))
+    elif window != charts.Window():
+        raise SpecError.at("", "A range or a `metric` needs `points` or `format=csv`. Add one.")
+    else:
+        read = history.all_metrics if superseded else history.metrics
+        found = read(service, job_id, after, limit).model_dump_json().encode()
+    return Response(found, media_type="application/json")
 
 
 @router.get("/alerts")

@@ -6,12 +6,12 @@ from contextlib import asynccontextmanager
 from tempfile import TemporaryFile
 from typing import Annotated, Any, BinaryIO
 
-from fastapi import Depends, Path, Query, Request
+from fastapi import Depends, Header, Path, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import ValidationError
 
 from gradrail._spec import documents
-from gradrail._spec.base import Section, StepNumber
+from gradrail._spec.base import NO_CONTROL_CHARACTERS, Section, StepNumber
 from gradrail._spec.explain import explain
 from gradrail._uploads import too_large
 from gradrail.errors import SpecError
@@ -35,7 +35,7 @@ async def _body(request: Request) -> bytes:
     return content
 
 
-async def _document(request: Request) -> documents.Document:
+async def read_document(request: Request) -> documents.Document:
     """JSON if it says so. Anything else is YAML, so `curl --data-binary @job.yaml` just works."""
     kind = request.headers.get("content-type", "").partition(";")[0].lower()
     content = await _body(request)
@@ -94,9 +94,19 @@ def request_body(
 
 
 TheService = Annotated[Service, Depends(_service)]
-Body = Annotated[documents.Document, Depends(_document)]
+Body = Annotated[documents.Document, Depends(read_document)]
 ToStep = Annotated[int | None, Depends(_to_step)]
 JobId = Annotated[str, Path(description="The job's id.", examples=["3f9a1c07be52"])]
 After = Annotated[str | None, Query(description="The `next` of the page before.")]
 Limit = Annotated[int, Query(ge=1, le=10_000, description="The most items to return.")]
+DryRun = Annotated[bool, Query(description="Return the spec with its defaults, and queue nothing.")]
+IdempotencyKey = Annotated[
+    str | None,
+    Header(
+        min_length=1,
+        max_length=200,
+        pattern=NO_CONTROL_CHARACTERS,
+        description="Repeating a request with the same key returns what the first one made.",
+    ),
+]
 NO_JOB = documented(not_found="There is no such job.")

@@ -2,16 +2,17 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Query, Response
+from fastapi import APIRouter, Query, Response
 from fastapi.responses import JSONResponse
 
 from gradrail._spec import TASKS, Spec
-from gradrail._spec.base import NO_CONTROL_CHARACTERS
+from gradrail._spec.base import MAX_STEPS, NO_CONTROL_CHARACTERS
+from gradrail._spec.sweeps import GROUP_PATTERN
 from gradrail.resources import Job, JobState, Page
 
 from .. import views
 from ..queue import steering, submission
-from .inputs import NO_JOB, After, Body, JobId, TheService, request_body
+from .inputs import NO_JOB, After, Body, DryRun, IdempotencyKey, JobId, TheService, request_body
 from .problems import documented
 
 router = APIRouter(tags=["jobs"])
@@ -55,18 +56,8 @@ def submit_job(
     service: TheService,
     document: Body,
     response: Response,
-    dry_run: Annotated[
-        bool, Query(description="Return the spec with its defaults, and queue nothing.")
-    ] = False,
-    idempotency_key: Annotated[
-        str | None,
-        Header(
-            min_length=1,
-            max_length=200,
-            pattern=NO_CONTROL_CHARACTERS,
-            description="Repeating a request with the same key returns the first job.",
-        ),
-    ] = None,
+    dry_run: DryRun = False,
+    idempotency_key: IdempotencyKey = None,
 ) -> Job | Response:
     """Validates the spec in the body, JSON or YAML, and queues it."""
     if dry_run:
@@ -77,6 +68,29 @@ def submit_job(
     return views.job(service, job_id)
 
 
+@router.post(
+    "/jobs/{job_id}/forks",
+    status_code=201,
+    responses=NO_JOB,
+    openapi_extra=request_body(
+        {"type": "object"}, {"Longer": {"steps": 5000}}, "application/json", "application/yaml"
+    ),
+)
+def fork_job(
+    service: TheService,
+    job_id: JobId,
+    changes: Body,
+    response: Response,
+    step: Annotated[
+        int | None, Query(ge=0, le=MAX_STEPS, description="Left out: the newest healthy one.")
+    ] = None,
+) -> Job:
+    """Queues the job's spec, with the body's changes, to start from one of its checkpoints."""
+    fork, _ = submission.submit(service, submission.fork_of(service, job_id, changes, step))
+    response.headers["Location"] = f"/jobs/{fork}"
+    return views.job(service, fork)
+
+
 @router.get("/jobs")
 def list_jobs(
     service: TheService,
@@ -84,11 +98,14 @@ def list_jobs(
     name: Annotated[
         str | None, Query(pattern=NO_CONTROL_CHARACTERS, description="Only jobs of this name.")
     ] = None,
+    group: Annotated[
+        str | None, Query(pattern=GROUP_PATTERN, description="Only jobs of this group.")
+    ] = None,
     after: After = None,
     limit: Annotated[int, Query(ge=1, le=1000, description="The most jobs to return.")] = 100,
 ) -> Page[Job]:
     """Jobs, newest first."""
-    return views.jobs(service, state, name, after, limit)
+    return views.jobs(service, after, limit, state=state, name=name, group=group)
 
 
 @router.get("/jobs/{job_id}", responses=NO_JOB)

@@ -44,6 +44,10 @@ class JobRow(Base):
     spec: Mapped[dict[str, Any]]
     inherited: Mapped[dict[str, Any] | None]  # a fork's copy of its parent's state
 
+    group: Mapped[str | None]  # of the jobs that were submitted with it
+    submitted_by: Mapped[str | None]
+    actions: Mapped[list[dict[str, Any]]] = mapped_column(server_default="[]", default=list)
+
     # Copied from the spec, to be searched by.
     name: Mapped[str | None]
     priority: Mapped[int]
@@ -58,6 +62,7 @@ class JobRow(Base):
     reason_code: Mapped[str | None]
     step: Mapped[int] = mapped_column(default=0)
     latest: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    alerts: Mapped[dict[str, Any]] = mapped_column(server_default="{}", default=dict)  # counts
     last_event: Mapped[int] = mapped_column(default=0)
     last_line: Mapped[int] = mapped_column(default=0)
 
@@ -96,6 +101,7 @@ Index("jobs_queue", JobRow.state, JobRow.priority.desc(), JobRow.number)
 Index("jobs_by_state", JobRow.state, JobRow.number)
 Index("jobs_gangs", JobRow.state, JobRow.hosts)
 Index("jobs_by_name", JobRow.name, JobRow.number)
+Index("jobs_by_group", JobRow.group, JobRow.number)
 Index("jobs_by_worker", JobRow.worker_id)
 Index("jobs_published", JobRow.published_as, JobRow.finished_at)
 
@@ -122,6 +128,14 @@ class EventRow(_OfJob):
 
 Index("events_live", EventRow.job, EventRow.live_through)
 Index("events_by_type", EventRow.job, EventRow.type, EventRow.number)
+
+
+class SummaryRow(_OfJob):
+    __tablename__ = "summaries"
+
+    level: Mapped[int] = mapped_column(primary_key=True)
+    last_step: Mapped[int] = mapped_column(primary_key=True)
+    body: Mapped[bytes]  # what `Cells.pack` makes
 
 
 class CheckpointRow(_OfJob):

@@ -51,10 +51,10 @@ class StandIn:
         self.step += count
         return self.report(Block(first_step=steps[0], columns=columns))
 
-    def upload(self, healthy=True):
+    def upload(self, healthy=True, **more):
         files = {}
-        for name in (STATE_FILE, "model.keras"):
-            content = f"{name} {self.job.attempt}-{self.step}".encode()
+        for name in (STATE_FILE, "model.keras", *more):
+            content = more.get(name, f"{name} {self.job.attempt}-{self.step}".encode())
             files[name] = describe_stream(io.BytesIO(content))
             place = (self.job.job_id, self.job.attempt, self.step, name)
             reports.store_file(self.service, *place, files[name].sha256, io.BytesIO(content))

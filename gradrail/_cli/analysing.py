@@ -1,0 +1,109 @@
+"""Commands that take jobs' metrics elsewhere: into a ranking, a table or TensorBoard."""
+
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+from shlex import quote
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from gradrail import GradrailError, SpecError
+from gradrail._spec.sweeps import is_group
+from gradrail.resources import Comparison
+
+from .options import LOCAL_SERVER, JobId, Json, Server
+from .terminal import say, say_json, say_table, tell
+
+Ids = Annotated[str, Parameter(help="Ids of jobs, or of sweeps.")]
+
+
+def compare(
+    *jobs: Ids,
+    metric: Annotated[
+        str | None, Parameter(alias="--by", help="What to rank by. Left out: the task's own score.")
+    ] = None,
+    order: Annotated[
+        Literal["lowest", "highest"] | None,
+        Parameter(help="Which is best. Left out: by the metric."),
+    ] = None,
+    json: Json = False,
+    server: Server = LOCAL_SERVER,
+) -> None:
+    """Rank jobs by a metric, beside the settings in which they differ."""
+    _require_some(jobs)
+    say_comparison(server.client().compare(*jobs, metric=metric, order=order), json)
+
+
+def say_comparison(found: Comparison, as_json: bool) -> None:
+    if as_json:
+        say_json(found)
+        return
+    rows = [
+        [
+            None if it.value is None else rank,
+            it.job.id,
+            it.job.name,
+            "not measured" if it.value is None else f"{it.value:.4g}",
+            *it.settings.values(),
+            it.job.state,
+            f"{it.job.step}/{it.job.spec['steps']}",
+        ]
+        for rank, it in enumerate(found.items, start=1)
+    ]
+    metric = f"{found.metric} ({found.order} first)"
+    say_table(["RANK", "ID", "NAME", metric, *found.fields, "STATE", "STEP"], rows)
+
+
+def export(
+    job: JobId,
+    /,
+    *,
+    out: Annotated[Path | None, Parameter(help="The file. Left out: JOB.csv.")] = None,
+    superseded: Annotated[bool, Parameter(help="Also the steps that it went back on.")] = False,
+    server: Server = LOCAL_SERVER,
+) -> None:
+    """Save every step's metrics as CSV."""
+    client = server.client()
+    found = client.show(job)
+    say(str(client.export(found, out or f"{found.id}.csv", superseded=superseded)))
+
+
+def tensorboard(
+    *jobs: Ids,
+    out: Annotated[Path, Parameter(alias="--logdir", help="The folder.")] = Path("out/tensorboard"),
+    once: Annotated[bool, Parameter(help="Write what there is, and do not follow.")] = False,
+    json: Json = False,
+    server: Server = LOCAL_SERVER,
+) -> None:
+    """Write jobs' metrics and samples as TensorBoard event files, until the jobs have ended."""
+    _require_some(jobs)
+    if not find_spec("tensorboard"):
+        raise GradrailError(
+            'This needs an extra. In Gradrail\'s folder, run `pip install ".[tensorboard]"`.'
+        )
+    from gradrail._tensorboard import Mirror, follow
+
+    client = server.client()
+    found = {
+        job.id: job
+        for given in jobs
+        for job in (is_group(given) and client.list(group=given)) or [client.show(given)]
+    }
+    mirrors = [Mirror(client, job, out) for job in found.values()]
+    tell(f"View them with `tensorboard --logdir {quote(str(out))}`.")
+    follow(mirrors, once)
+    if json:
+        say_json([mirror.folder for mirror in mirrors])
+    else:
+        say("\n".join(str(mirror.folder) for mirror in mirrors))
+
+
+def _require_some(jobs: tuple[str, ...]) -> None:
+    if not jobs:
+        raise SpecError.at("", "Name one or more jobs, or a sweep. `gradrail list` shows the ids.")
+
+
+COMMANDS: dict[str, Callable[..., object]] = {
+    command.__name__: command for command in (compare, export, tensorboard)
+}

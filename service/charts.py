@@ -1,0 +1,108 @@
+"""Thins a job's steps into buckets that keep every extreme and every non-finite value."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
+
+import numpy as np
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from gradrail._spec.base import MAX_STEPS
+from gradrail.events import Rewind
+
+from .context import Service, find_job
+from .storage import cells, summaries
+from .storage.summaries import FAN
+from .storage.tables import EventRow, JobRow
+
+Bucket = dict[str, Any]
+_MARKS = {cells.NAN: "NaN", cells.INFINITY: "Infinity", cells.MINUS_INFINITY: "-Infinity"}
+
+
+class Window(NamedTuple):
+    """Which steps and metrics are wanted. No names stand for all."""
+
+    after: int = 0
+    through: int = MAX_STEPS
+    names: Collection[str] = ()
+
+    @property
+    def wanted(self) -> Callable[[str], bool]:
+        return self.names.__contains__ if self.names else summaries.is_summarised
+
+
+def chart(
+    service: Service, job_id: str, points: int, window: Window, superseded: bool
+) -> dict[str, Any]:
+    with service.database.reading() as session:
+        job = find_job(session, job_id)
+        items = current(session, job, points, window)
+        if superseded:
+            items += _superseded(session, job, points, window)
+    return {"items": items, "next": None, "state": job.state}
+
+
+def current(session: Session, job: JobRow, points: int, window: Window) -> list[Bucket]:
+    after, through, level = window.after, min(window.through, job.step), 0
+    if after >= through:
+        return []
+    if all(map(summaries.is_summarised, window.names)):
+        while FAN ** (level + 1) * points <= through - after:
+            level += 1
+    grid = _grid(after, through, FAN**level, points, window)
+    summaries.gather(session, job.number, level, after, through, grid.add)
+    return _buckets(grid.cells())
+
+
+def _superseded(session: Session, job: JobRow, points: int, window: Window) -> list[Bucket]:
+    """Each attempt's are a line of their own."""
+    mine = select(EventRow.body, EventRow.live_through, EventRow.attempt).filter_by(job=job.number)
+    rewinds = session.scalars(mine.filter_by(type="rewind"))
+    if not (edges := {Rewind.model_validate_json(body).to_step for body in rewinds}):
+        return []
+    parts = defaultdict[int, list[tuple[bytes, int, int]]](list)
+    for condition in (EventRow.live_through.in_(edges), EventRow.live_through.is_(None)):
+        query = mine.where(condition, EventRow.type + "" == "metrics")  # by `live_through`'s index
+        for body, live, attempt in session.execute(query.order_by(EventRow.number)):
+            parts[attempt].append((body, max(live or 0, window.after), window.through))
+    found = []
+    for attempt, blocks in sorted(parts.items()):
+        batches = [blocks[start : start + 200] for start in range(0, len(blocks), 200)]
+        ends = [(0, 0)]
+        for batch in batches:  # read twice, so that a long line is never whole in memory
+            steps = (part.values[cells.LOW, 0] for part in cells.of_blocks(batch))
+            ends += [(int(own.min()), int(own.max())) for own in steps if own.size]
+        if ends[1:]:
+            firsts, lasts = zip(*ends[1:], strict=True)
+            grid = _grid(min(firsts) - 1, max(lasts), 1, points, window)
+            for part in (part for batch in batches for part in cells.of_blocks(batch)):
+                grid.add(part)
+            found += [b | {"attempt": attempt, "superseded": True} for b in _buckets(grid.cells())]
+    return found
+
+
+def _grid(after: int, through: int, unit: int, points: int, window: Window) -> cells.Grid:
+    origin = after // unit * unit
+    width = -((origin - through) // (points * unit)) * unit
+    return cells.Grid(origin, width, -((origin - through) // width), window.wanted)
+
+
+def _buckets(found: cells.Cells) -> list[Bucket]:
+    values = found.values
+    lows, highs, counts = values[cells.LOW], values[cells.HIGH], values[cells.FINITE]
+    means = np.clip(np.nan_to_num(values[cells.TOTAL] / np.maximum(counts, 1)), lows, highs)
+    steps = zip(lows[0].astype(int).tolist(), highs[0].astype(int).tolist(), strict=True)
+    buckets: list[Bucket] = [{"step": first, "last_step": last} for first, last in steps]
+    for row, name in enumerate(found.names[1:], start=1):
+        columns = (quantity[row].tolist() for quantity in (lows, means, highs))
+        for bucket, low, mean, high in zip(buckets, *columns, strict=True):
+            if low <= high:
+                bucket[name] = {"min": low, "mean": mean, "max": high}
+    for quantity, mark in _MARKS.items():
+        for row, place in np.argwhere(values[quantity]).tolist():
+            spread = buckets[place].setdefault(
+                found.names[row], dict.fromkeys(("min", "mean", "max"))
+            )
+            spread.setdefault("non_finite", []).append(mark)
+    return buckets

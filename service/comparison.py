@@ -1,0 +1,81 @@
+"""Ranks jobs by one metric, beside the fields in which their specs differ."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from gradrail._spec import parse_spec
+from gradrail._spec.base import suggest
+from gradrail._spec.documents import leaves
+from gradrail._spec.explain import show
+from gradrail._spec.sweeps import MAX_GROUP_JOBS, is_group
+from gradrail.errors import SpecError
+from gradrail.resources import Comparison, Standing
+
+from . import charts, views
+from .context import Service, find_job
+from .queue import targets
+from .refusals import NotFound
+from .storage.tables import JobRow
+
+Order = Literal["lowest", "highest"]
+_PREFERRED = ("eval/frechet_", "eval/loss")
+_HIGHER_IS_BETTER = ("accuracy", "/precision", "/recall", "/mode_coverage", "/diversity")
+
+
+def compare(
+    service: Service, ids: Sequence[str], metric: str | None, order: Order | None
+) -> Comparison:
+    with service.database.reading() as session:
+        rows = list(dict.fromkeys(row for given in ids for row in _members(session, given)))
+        if len(rows) > MAX_GROUP_JOBS:
+            raise SpecError.at("job", f"names more than the limit of {MAX_GROUP_JOBS} jobs.")
+        metric = _known(rows, metric)
+        values = [_value(session, row, metric) for row in rows]
+        jobs = views.describe(service, session, rows)
+    specs = [dict(leaves(job.spec)) for job in jobs]
+    fields = dict.fromkeys(field for spec in specs for field in spec if field != "name")
+    differing = [f for f in fields if any(spec.get(f) != specs[0].get(f) for spec in specs)]
+    items = [
+        Standing(job=job, value=value, settings={field: spec.get(field) for field in differing})
+        for job, value, spec in zip(jobs, values, specs, strict=True)
+    ]
+    order = order or ("highest" if metric.endswith(_HIGHER_IS_BETTER) else "lowest")
+    items.sort(
+        key=lambda it: (it.value is None, (it.value or 0) * (-1 if order == "highest" else 1))
+    )
+    return Comparison(metric=metric, order=order, fields=differing, items=items)
+
+
+def _members(session: Session, given: str) -> list[JobRow]:
+    if not is_group(given):
+        return [find_job(session, given)]
+    if rows := list(session.scalars(select(JobRow).filter_by(group=given).order_by(JobRow.number))):
+        return rows
+    raise NotFound(f"There is no group {show(given)}.")
+
+
+def _known(rows: list[JobRow], metric: str | None) -> str:
+    names = [name for row in rows for name in (*parse_spec(row.spec).metric_names(), *row.latest)]
+    if metric is None:
+        return next((name for name in names if name.startswith(_PREFERRED)), names[0])
+    if metric not in (*names, "device_hours"):
+        remedy = suggest(metric, [*names, "device_hours"])
+        raise SpecError.at("metric", f"{show(metric)} is not measured by these jobs. {remedy}")
+    return metric
+
+
+def _value(session: Session, job: JobRow, metric: str) -> float | None:
+    """As a target is measured, at the result if there is one. Only a finite value has a rank."""
+    step = job.result["step"] if job.result else job.step
+    value = targets.values(session, job, step, [metric])[metric]
+    if value is None and metric.startswith("eval/"):  # that of the last step that had one
+        step -= step % job.spec["eval"]["every"]
+        window = charts.Window(max(step - 1, 0), step, [metric])
+        value = next(
+            (b.get(metric, {}).get("mean") for b in charts.current(session, job, 1, window)), None
+        )
+    return value if value is not None and math.isfinite(value) else None

@@ -1,0 +1,46 @@
+// A job at a glance.
+
+import { badge, h, jobLink } from "../dom.js";
+import { count, number, time } from "../format.js";
+
+export const progress = (job) =>
+  h(
+    "span.whole",
+    {},
+    h("progress", { max: job.spec.steps, value: job.step, ariaLabel: "Steps" }),
+    ` ${count(job.step)} / ${count(job.spec.steps)}`,
+  );
+
+export function summary(job) {
+  const { spec, latest } = job;
+  const facts = {
+    Step: progress(job),
+    Task: `${spec.task}, ${spec.model.architecture}`,
+    "Step time": latest.step_ms && `${number(latest.step_ms)} ms`,
+    Attempt: job.attempt,
+    Workers: job.workers.join(", "),
+    "Device hours": job.device_hours && number(job.device_hours),
+    "ε spent": spec.privacy && `${number(job.epsilon_spent)} of ${spec.privacy.epsilon}`,
+    Result: job.result && `step ${count(job.result.step)}`,
+    "Published as": job.published && spec.publish_as,
+    "Forked from": spec.init_from && jobLink({ id: spec.init_from.job }),
+    Sweep: job.group && h("a", { href: `#/compare?jobs=${job.group}`, id: "sweep" }, job.group),
+    Created: time(job.created_at),
+  };
+  const known = Object.entries(facts).filter(([, value]) => value);
+  return [
+    h(
+      "div.row",
+      {},
+      h("h1", {}, job.name ?? job.id),
+      badge(job.state),
+      h("code.muted", {}, job.id),
+    ),
+    h("p", { className: job.state === "failed" ? "failed" : "" }, job.reason),
+    h(
+      "dl",
+      {},
+      known.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value))),
+    ),
+  ];
+}

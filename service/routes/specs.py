@@ -1,0 +1,34 @@
+"""Help with writing a spec."""
+
+from typing import Any
+
+from fastapi import APIRouter, Request
+from fastapi.concurrency import run_in_threadpool
+
+from gradrail._spec.schema import editor_schema
+from gradrail.errors import SpecError
+from gradrail.resources import Validation
+
+from ..queue import submission
+from .inputs import TheService, read_document, request_body
+
+router = APIRouter(tags=["specs"])
+
+
+@router.get("/schema.json")
+def spec_schema() -> dict[str, Any]:
+    """The JSON Schema of a job spec, for editors."""
+    return editor_schema()
+
+
+@router.post(
+    "/validations",
+    openapi_extra=request_body({}, {}, "application/json", "application/yaml", required=False),
+)
+async def validate_spec(service: TheService, request: Request) -> Validation:
+    """A dry run for a spec that is still being typed: a mistake is the answer, and not an error."""
+    try:
+        found = await run_in_threadpool(submission.resolve, service, await read_document(request))
+    except SpecError as error:
+        return Validation(spec=None, detail=str(error), errors=error.problems)
+    return Validation(spec=found.spec.model_dump(mode="json"), detail=None, errors=[])
