@@ -1,17 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+DEVELOPED := .venv/.developed
 
 .PHONY: demo test faults accelerators tpu-compiler lint docs setup
 
 demo: $(INSTALLED)
 	$(BIN)/gradrail run examples/digits.yaml --out out/digits
 
-test: $(INSTALLED)
+test: $(DEVELOPED)
 	$(BIN)/pytest -n 2
 
-faults: $(INSTALLED)
-	$(BIN)/pytest -n 2 benchmarks/test_faults.py
+faults: $(DEVELOPED)
+	tests/support/isolated $(BIN)/pytest -n 2 benchmarks/faults
 
 accelerators:
 	PYTHON=$(PYTHON) tests/accelerators/run builds
@@ -19,7 +20,7 @@ accelerators:
 tpu-compiler:
 	PYTHON=$(PYTHON) tests/accelerators/run compiler
 
-lint: $(INSTALLED)
+lint: $(DEVELOPED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -27,9 +28,13 @@ lint: $(INSTALLED)
 docs: $(INSTALLED)
 	$(BIN)/python docs/spec_reference.py
 
-setup: $(INSTALLED)
+setup: $(DEVELOPED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[cpu]"
+	touch $@
+
+$(DEVELOPED): $(INSTALLED)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[cpu,dev]"
 	touch $@

@@ -8,6 +8,8 @@ from .errors import GradrailError
 from .resources import FileInfo
 
 CHUNK_BYTES = 1 << 20
+# Unless the operator sets these, no cloud's client asks a metadata server for credentials.
+NO_METADATA = {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true"}
 
 
 def describe_stream(file: BinaryIO) -> FileInfo:

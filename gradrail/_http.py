@@ -1,5 +1,6 @@
 """HTTP as both the client and the worker need it: one way to connect, and one to fail."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -20,6 +21,9 @@ def connect(url: str, token: str | None, timeout: float) -> httpx2.Client:
         address = httpx2.URL()
     if address.scheme not in ("http", "https") or not address.host:
         raise GradrailError(f"{url!r} is not a server's URL. Write it as {DEFAULT_URL}.")
+    # Checked here, because the error for a bad header would repeat it.
+    if (token := token and token.strip()) and not re.fullmatch(r"[ -~]+", token):
+        raise GradrailError("The token has a character that no token has. Copy it again.")
     return httpx2.Client(
         base_url=address,
         headers={"Authorization": f"Bearer {token}"} if token else {},

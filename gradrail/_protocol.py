@@ -17,6 +17,7 @@ EPSILON = "privacy/epsilon"
 MODEL_FILE, ENCODING_FILE = "model.keras", "data.json"
 # Keeps a block's event under 256 KiB, which every SSE client accepts.
 MAX_BLOCK_STEPS = 200
+MAX_LINE_CHARACTERS = 4000
 
 StepNumber = Annotated[int, Field(ge=0, le=MAX_STEPS)]
 
@@ -261,8 +262,10 @@ class Report(Resource):
 
     number: int = Field(ge=1, lt=2**31)
     """Counted from 1 in each attempt, so that a repeated report is stored once."""
-    messages: list[Message] = Field(default=[])
-    log: list[str] = Field(default=[])
+    messages: list[Message] = Field(default=[], max_length=1000)
+    log: list[Annotated[str, Field(max_length=MAX_LINE_CHARACTERS)]] = Field(
+        default=[], max_length=100_000
+    )
     rank: int = Field(default=0, ge=0, lt=2**31)
     """In a gang each worker numbers its own reports. A follower's have only a log and an ending."""
     draining: bool = False

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
 
+from ._files import NO_METADATA
 from ._protocol import PredictOrder, SampleOrder
 from .errors import GradrailError
 
@@ -42,7 +43,7 @@ def trainer_environment(
     """A variable that is changed to `None` is removed."""
     # A Keras home of its own, so that no one's keras.json changes what a spec means.
     keras = {"KERAS_BACKEND": "tensorflow", "KERAS_HOME": str(folder)}
-    found = {**os.environ, **keras, **_NO_TPU, **(changes or {})}
+    found = {**NO_METADATA, **os.environ, **keras, **_NO_TPU, **(changes or {})}
     # Gradrail's own variables hold secrets, and none of them is the trainer's business.
     return {k: v for k, v in found.items() if v is not None and not k.startswith("GRADRAIL_")}
 

@@ -33,8 +33,11 @@ from .resources import (
     JobState,
     LogLine,
     MetricsPage,
+    NewToken,
     Page,
+    Role,
     Step,
+    Token,
     Worker,
 )
 
@@ -139,6 +142,24 @@ class Client:
     def datasets(self) -> builtins.list[Dataset]:
         """Newest first."""
         return [*self._server.items(Page[Dataset], "/datasets", limit=1000)]
+
+    def delete_dataset(self, dataset: Dataset | str) -> None:
+        """Removes an upload, unless a job that has not finished uses it."""
+        identity = dataset if isinstance(dataset, str) else dataset.id
+        self._server.send("DELETE", f"/datasets/{_segment(identity)}")
+
+    def create_token(self, name: str | None = None, role: Role = "write") -> NewToken:
+        """Needs the role `admin`. From its first token on, a server requires one."""
+        answer = self._server.send("POST", "/tokens", {"name": name, "role": role})
+        return NewToken.model_validate_json(answer.content)
+
+    def tokens(self) -> builtins.list[Token]:
+        return [*self._server.items(Page[Token], "/tokens")]
+
+    def revoke_token(self, name: str) -> Token:
+        """By its name or its id."""
+        answer = self._server.send("DELETE", f"/tokens/{_segment(name)}")
+        return Token.model_validate_json(answer.content)
 
     def list(
         self,

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, WithJsonSche
 from .errors import FieldProblem
 
 JobState = Literal["queued", "running", "paused", "cancelling", "succeeded", "failed", "cancelled"]
+Role = Literal["read", "write", "admin", "worker"]
 FINISHED: frozenset[JobState] = frozenset({"succeeded", "failed", "cancelled"})
 
 
@@ -207,6 +208,24 @@ class Worker(Resource):
     job: str | None
     """The id of the job that it holds; null when it is idle."""
     last_seen_at: datetime
+
+
+class Token(Resource):
+    """A credential, without its secret."""
+
+    id: str
+    name: str
+    role: Role
+    """`write` includes `read`, and `admin` both. A `worker` can only train."""
+    created_at: datetime
+    revoked_at: datetime | None
+
+
+class NewToken(Token):
+    """A credential that has just been made."""
+
+    token: str = Field(repr=False)
+    """The secret, which the server does not keep."""
 
 
 class Page(Resource, Generic[Item]):

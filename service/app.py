@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 
 from gradrail import __version__
 from gradrail.resources import Problem
@@ -11,6 +11,7 @@ from gradrail.resources import Problem
 from . import chores, dashboard
 from .context import Service
 from .routes import (
+    access,
     datasets,
     groups,
     history,
@@ -21,7 +22,9 @@ from .routes import (
     results,
     specs,
     steering,
+    tokens,
 )
+from .routes.gate import Gate
 
 _DESCRIPTION = """\
 Post a job spec, follow every step, and steer the job while it runs.
@@ -30,6 +33,12 @@ Lists are `{"items": [...], "next": CURSOR}`; pass `next` as `after` for what fo
 RFC 9457 problem documents. Non-finite numbers travel as `"NaN"`, `"Infinity"` and `"-Infinity"`.
 Ignore fields, events and alert kinds that you do not know: later releases add them.
 """
+_GUARDED = problems.documented(
+    unauthorized="The token is missing, not known or revoked.",
+    forbidden="The token's role does not allow it.",
+    request_entity_too_large="The body is past its limit.",
+    too_many_requests="The queue is full, or too many streams are open.",
+)
 
 
 def create_app(service: Service) -> FastAPI:
@@ -55,7 +64,16 @@ def create_app(service: Service) -> FastAPI:
     )
     app.state.service = service
     problems.install(app)
-    for routes in (jobs, steering, history, results, groups, specs, datasets, operations, protocol):
-        app.include_router(routes.router)
+    app.add_middleware(Gate, service=service)
+    clients = (jobs, steering, history, results, groups, specs, datasets, operations)
+    for check, modules in (
+        (access.client, clients),
+        (access.admin, [tokens]),
+        (access.worker, [protocol]),
+    ):
+        for module in modules:
+            app.include_router(module.router, dependencies=[Depends(check)], responses=_GUARDED)
+    for router in (specs.public, operations.public):
+        app.include_router(router)
     dashboard.install(app)
     return app

@@ -4,16 +4,18 @@ import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import httpx2
 
-from . import webhooks
+from . import loose_ends, webhooks
 from .context import Service
 from .queue import upkeep
 
 logger = logging.getLogger(__name__)
 
 _PERIOD_SECONDS = 0.25
+_TIDYING_SECONDS = 60.0
 
 
 class _Sweeper:
@@ -32,8 +34,8 @@ class _Sweeper:
 
 @contextmanager
 def running(service: Service) -> Iterator[None]:
-    upkeep.forget_old_workers(service)
     stop = threading.Event()
+    _repeat(partial(_tidy, service), stop, _TIDYING_SECONDS)
     sweeper = _repeat(_Sweeper(service), stop)
     with httpx2.Client() as http:
         if service.webhook_url:  # not waited for: a call cut short is made again after a restart
@@ -45,10 +47,17 @@ def running(service: Service) -> Iterator[None]:
             sweeper.join()
 
 
-def _repeat(chore: Callable[[], None], stop: threading.Event) -> threading.Thread:
+def _tidy(service: Service) -> None:
+    upkeep.forget_old_workers(service)
+    loose_ends.sweep(service)
+
+
+def _repeat(
+    chore: Callable[[], None], stop: threading.Event, seconds: float = _PERIOD_SECONDS
+) -> threading.Thread:
     def loop() -> None:
         failing = False
-        while not stop.wait(_PERIOD_SECONDS):
+        while not stop.wait(seconds):
             try:
                 chore()
                 failing = False

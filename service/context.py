@@ -6,19 +6,25 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import BinaryIO
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from gradrail._cli.options import DEFAULT_HOSTING
 from gradrail._spec.explain import show
 
 from .refusals import NotFound
 from .storage.database import Database
 from .storage.files import FileStore
-from .storage.tables import JobRow
+from .storage.tables import JobRow, LooseEndRow
+from .telemetry import Telemetry
 from .wakeups import Wakeups
 
 logger = logging.getLogger(__name__)
+
+# Longer than it takes to store any one file.
+LOOSE_SECONDS = 6 * 3600
 
 
 @dataclass
@@ -27,6 +33,13 @@ class Service:
     store: FileStore
     lease_seconds: float = 30.0
     webhook_url: str | None = None
+    max_queued: int = DEFAULT_HOSTING.max_queued
+    max_streams: int = DEFAULT_HOSTING.max_streams
+    own_secret: str | None = None
+    """Lets the worker and client inside `gradrail up` and `run` in. It is never stored."""
+    is_locked: bool = False
+    open_streams: int = 0
+    telemetry: Telemetry = field(default_factory=Telemetry)
     clock: Callable[[], float] = time.time
     wakeups: Wakeups = field(default_factory=Wakeups)
 
@@ -35,6 +48,10 @@ class Service:
         with self.database.writing() as session:
             transaction = Transaction(self, session, self.clock())
             yield transaction
+            for key in transaction.unwanted_files:  # in case this server does not get to it
+                transaction.watch(key)
+        for note in transaction.afterwards:
+            note()
         for topic in transaction.news:
             self.wakeups.announce(topic)
         for key in transaction.unwanted_files:
@@ -42,6 +59,12 @@ class Service:
                 self.store.remove(key)
             except OSError as error:  # the change itself is committed, and must be reported so
                 logger.warning("Could not remove %s from the file store: %s", key, error)
+
+    def put(self, key: str, file: BinaryIO, under: str) -> None:
+        """Stores a file, which is swept away if nothing comes to need what is `under` that key."""
+        with self.transaction() as tx:
+            tx.watch(under)
+        self.store.put(key, file)
 
     @contextmanager
     def changing(self, job_id: str) -> Iterator[tuple["Transaction", JobRow]]:
@@ -58,6 +81,13 @@ class Transaction:
     # Acted on only after the commit.
     news: set[str] = field(default_factory=set)
     unwanted_files: list[str] = field(default_factory=list)
+    afterwards: list[Callable[[], None]] = field(default_factory=list)
+
+    def watch(self, key: str) -> None:
+        """Has what is under the key removed later, unless something needs it by then."""
+        self.service.database.upsert(
+            self.session, LooseEndRow, key, {"due_at": self.now + LOOSE_SECONDS}
+        )
 
 
 def find_job(session: Session, job_id: str, *, lock: bool = False) -> JobRow:

@@ -3,7 +3,7 @@
 import re
 from typing import BinaryIO
 
-from sqlalchemy import delete, select
+from sqlalchemy import delete, or_, select
 from sqlalchemy.orm import Session
 
 from gradrail._files import describe_stream
@@ -13,8 +13,11 @@ from gradrail.resources import Dataset, FileInfo, Page
 
 from .context import Service
 from .history import read_cursor
-from .refusals import Gone, NotFound
-from .storage.tables import DatasetRow
+from .refusals import Conflict, Gone, NotFound
+from .storage.tables import DatasetRow, JobRow
+
+_PLACES = (("data",), ("eval", "data"))
+_UNFINISHED = ("queued", "running", "paused")
 
 
 def add(service: Service, filename: str, file: BinaryIO) -> Dataset:
@@ -23,16 +26,28 @@ def add(service: Service, filename: str, file: BinaryIO) -> Dataset:
     file.seek(0)
     info = describe_stream(file)
     file.seek(0)
-    service.store.put(_key(info.sha256), file)
+    service.put(_key(info.sha256), file, under=_key(info.sha256))
     with service.transaction() as tx:
         values = {"filename": filename, "size": info.size, "kind": kind}
         service.database.upsert(tx.session, DatasetRow, info.sha256, values, created_at=tx.now)
         return find(tx.session, info.sha256)
 
 
-def find(session: Session, dataset_id: str) -> Dataset:
+def remove(service: Service, dataset_id: str) -> None:
+    with service.transaction() as tx:
+        dataset = find(tx.session, dataset_id, lock=True)
+        uses = [JobRow.spec[*path, "dataset"].as_string() == dataset.id for path in _PLACES]
+        users = select(JobRow.id).where(JobRow.state.in_(_UNFINISHED), or_(*uses))
+        if job_id := tx.session.scalar(users.limit(1)):
+            raise Conflict(f"Job {job_id} needs {dataset.filename}. Cancel it, or let it finish.")
+        tx.session.execute(delete(DatasetRow).filter_by(id=dataset.id))
+        tx.unwanted_files.append(_key(dataset.id))
+
+
+def find(session: Session, dataset_id: str, *, lock: bool = False) -> Dataset:
+    query = select(DatasetRow).filter_by(id=dataset_id)
     could_be_id = re.fullmatch(r"[0-9a-f]{64}", dataset_id)
-    if row := could_be_id and session.scalar(select(DatasetRow).filter_by(id=dataset_id)):
+    if row := could_be_id and session.scalar(query.with_for_update() if lock else query):
         return Dataset.model_validate(vars(row))
     remedy = "`gradrail datasets` lists them, and `data: {path: FILE}` uploads one."
     raise NotFound(f"There is no dataset {show(dataset_id)}. {remedy}")

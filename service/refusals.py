@@ -1,7 +1,9 @@
 """Why a request cannot be carried out. Each becomes a problem document with its status."""
 
+from gradrail.errors import GradrailError
 
-class Refusal(Exception):
+
+class Refusal(GradrailError):
     status: int
 
 
@@ -19,3 +21,15 @@ class Gone(Refusal):
 
 class TooLarge(Refusal):
     status = 413
+
+
+class Unauthorised(Refusal):
+    status = 401
+
+
+class Forbidden(Refusal):
+    status = 403
+
+
+class TooMany(Refusal):
+    status = 429

@@ -3,6 +3,7 @@
 import ipaddress
 import logging
 import re
+import secrets
 import socket
 import threading
 import time
@@ -19,6 +20,7 @@ from .app import create_app
 from .context import Service
 from .storage.database import Database
 from .storage.files import FileStore
+from .tokens import is_locked
 from .wakeups import Wakeups
 
 logger = logging.getLogger(__name__)
@@ -46,13 +48,17 @@ def open_service(hosting: Hosting) -> Service:
     database = Database(hosting.database_url or sqlite)
     database.migrate()
     store = FileStore(hosting.store_url or str(home / "files"))
-    return Service(database, store, hosting.lease_seconds, hosting.webhook_url)
+    limits = hosting.max_queued, hosting.max_streams
+    return Service(database, store, hosting.lease_seconds, hosting.webhook_url, *limits)
 
 
 @contextmanager
-def hosted(hosting: Hosting) -> Iterator[str]:
-    with serving(open_service(hosting), hosting.host, hosting.port) as url:
-        yield url
+def hosted(hosting: Hosting) -> Iterator[tuple[str, str]]:
+    """Yields the URL, and a token that only this process knows."""
+    service = open_service(hosting)
+    service.own_secret = secrets.token_urlsafe(32)
+    with serving(service, hosting.host, hosting.port) as url:
+        yield url, service.own_secret
 
 
 @contextmanager
@@ -60,6 +66,14 @@ def serving(service: Service, host: str, port: int) -> Iterator[str]:
     """Serves from a thread of its own, and yields the URL. Port 0 picks a free one."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
+        found = socket.getaddrinfo(host or "0.0.0.0", port, family)
+        if not (
+            all(ipaddress.ip_address(a[4][0]).is_loopback for a in found) or is_locked(service)
+        ):
+            raise GradrailError(
+                f"With no tokens the server listens only on loopback, and not on {host!r}. Make "
+                "one with `gradrail token create` and the same --home or --database-url."
+            )
         listener = socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
         raise GradrailError(
@@ -68,8 +82,6 @@ def serving(service: Service, host: str, port: int) -> Iterator[str]:
     # Accepted sockets inherit this. Without it a small answer can wait 40 ms for an ACK.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     address, port, *_ = listener.getsockname()
-    if not ipaddress.ip_address(address).is_loopback:
-        logger.warning("The server checks no credentials: whoever can reach %s can use it.", host)
     service.wakeups = Wakeups()
     server = _Server(service)
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)

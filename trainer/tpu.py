@@ -50,14 +50,16 @@ def _connect(pod: Pod | None) -> tuple[Any, Any]:
 
 
 def _hosts(resolver: Any) -> list[str]:
-    from oauth2client.client import ApplicationDefaultCredentialsError
+    from oauth2client import client
 
+    # It knows only `True`, and Google's newer clients only `true`.
+    client.NO_GCE_CHECK = client.NO_GCE_CHECK.capitalize()
     try:
         return list(resolver.cluster_spec().job_tasks("worker"))
-    except ApplicationDefaultCredentialsError:
+    except client.ApplicationDefaultCredentialsError:
         raise RuntimeError(
             "Finding a slice by its name needs credentials. Set GOOGLE_APPLICATION_CREDENTIALS, or "
-            "NO_GCE_CHECK=False to let this VM's metadata server give them, or use --tpu-address."
+            "NO_GCE_CHECK=false to let this VM's metadata server give them, or use --tpu-address."
         ) from None
 
 

@@ -13,12 +13,13 @@ def worker(
     provision: options.Provision = options.NO_PROVISION,
     membership: options.Membership = options.DEFAULT_MEMBERSHIP,
     server: options.Server = options.LOCAL_SERVER,
+    log_format: options.LogFormat = "text",
 ) -> None:
     """Run a worker alone.
 
     On SIGTERM or Ctrl-C its job saves its step and returns to the queue. A second signal stops
     it at once.
     """
-    log_to_stderr()
+    log_to_stderr(form=log_format)
     with Worker(hardware, replicas, provision, membership) as working:
         working.work(server.url, server.token, Shutdown.on_signals())

@@ -1,6 +1,5 @@
 """Finds out what this machine can train on, without importing TensorFlow into the worker."""
 
-import os
 import re
 import shutil
 import subprocess
@@ -86,9 +85,8 @@ def _gpus(devices: str | None) -> Offer:
 
 
 def _tpu(pod: Pod | None, replicas: int | None) -> Offer:
-    if pod:  # without this, looking for credentials would try the metadata server
-        variables = {"NO_GCE_CHECK": os.environ.get("NO_GCE_CHECK", "True"), **_NO_GPUS}
-    elif not (chips := tpus.local_chips()):
+    chips = None if pod else tpus.local_chips()
+    if not (pod or chips):
         raise GradrailError(
             f"This machine has no TPU: {tpus.PCI} lists none. Start this on a TPU VM, name a "
             "slice with --tpu-address or --tpu-name, or use `--accelerator cpu`."
@@ -97,9 +95,7 @@ def _tpu(pod: Pod | None, replicas: int | None) -> Offer:
         raise GradrailError(
             f"A TPU needs TensorFlow's TPU build. {_INSTALL} Or use `--accelerator cpu`."
         )
-    if not pod:
-        assert chips
-        variables = {**tpus.environment_for(chips), **_NO_GPUS}
+    variables = {**(tpus.environment_for(chips) if chips else {}), **_NO_GPUS}
     offer = _probed(Offer("tpu", variables=variables, pod=pod))
     return _at_least(offer, replicas or 1, replicas, "Ask for fewer replicas.")
 

@@ -28,12 +28,13 @@ class GaveUp(Exception):
 
 
 class Link:
-    def __init__(self, url: str, token: str | None) -> None:
+    def __init__(self, url: str, token: str | None, health_file: Path | None = None) -> None:
         self._http = connect(url, token, _TIMEOUT_SECONDS)
-        self._away = False
+        self._away, self._health_file = False, health_file
 
     def claim(self, claim: Claim, give_up: threading.Event) -> Assignment | None:
         answer = self._persist(lambda: self._post(f"{PREFIX}/claims", claim), give_up)
+        self._http.headers["Gradrail-Claim"] = claim.key  # the proof that it holds what it got
         return Assignment.model_validate_json(answer) if answer else None
 
     def report(self, job: Assignment, report: Report, give_up: threading.Event) -> Commands:
@@ -95,6 +96,8 @@ class Link:
                 if self._away:
                     logger.info("The server answers again.")
                 self._away = False
+                if self._health_file:
+                    self._health_file.touch()
                 return answer
 
 

@@ -7,7 +7,11 @@ from gradrail._protocol import Ended, Message
 
 # Several minutes of blocks. When it is full the trainer waits, so nothing is dropped.
 MAX_MESSAGES = 2000
-MAX_LOG_LINES = 50_000
+MAX_LOG_LINES, MAX_LOG_CHARACTERS = 50_000, 4_000_000
+_LOG_FULL = (
+    f"The rest is left out: an attempt's log is {MAX_LOG_LINES:,} lines, and "
+    f"{MAX_LOG_CHARACTERS:,} characters."
+)
 _MESSAGES_IN_A_REPORT = 50
 _LINES_IN_A_REPORT = 1000
 
@@ -16,7 +20,8 @@ class Outbox:
     def __init__(self) -> None:
         self._messages: deque[Message] = deque()
         self._lines: deque[str] = deque()
-        self._line_count = 0
+        self._line_count = self._characters = 0
+        self._is_log_full = False
         self._changed = threading.Condition()
         self._sealed = False
 
@@ -31,13 +36,13 @@ class Outbox:
                 self._changed.notify_all()
 
     def put_line(self, line: str) -> None:
-        self._line_count += 1
-        if self._line_count <= MAX_LOG_LINES:
-            self._lines.append(line)
-        elif self._line_count == MAX_LOG_LINES + 1:
-            self._lines.append(
-                f"The rest is left out: an attempt's log is {MAX_LOG_LINES:,} lines."
-            )
+        if self._is_log_full:
+            return
+        self._line_count, self._characters = self._line_count + 1, self._characters + len(line)
+        self._is_log_full = (
+            self._line_count > MAX_LOG_LINES or self._characters > MAX_LOG_CHARACTERS
+        )
+        self._lines.append(_LOG_FULL if self._is_log_full else line)
 
     def take(self, wait_seconds: float) -> list[Message]:
         with self._changed:

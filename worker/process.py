@@ -13,12 +13,11 @@ from pathlib import Path
 
 from pydantic import BaseModel, TypeAdapter
 
-from gradrail._protocol import Message, Site
+from gradrail._protocol import MAX_LINE_CHARACTERS, Message, Site
 
 from .devices import Offer
 
 _MESSAGE: TypeAdapter[Message] = TypeAdapter(Message)
-_MAX_LINE_CHARACTERS = 4000
 
 
 class TrainerProcess:
@@ -62,7 +61,7 @@ class TrainerProcess:
                 yield _MESSAGE.validate_json(line)
 
     def printed_lines(self) -> Iterator[str]:
-        while line := self._stdout.readline(_MAX_LINE_CHARACTERS):
+        while line := self._stdout.readline(MAX_LINE_CHARACTERS):
             yield line.removesuffix("\n")
 
     def kill(self) -> str:

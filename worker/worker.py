@@ -35,7 +35,7 @@ class Worker:
         self, hardware: Hardware, replicas: int | None, provision: Provision, membership: Membership
     ) -> None:
         networks, prefixes = provision.networks(), provision.prefixes()
-        self._berth = Berth(membership.peer_address)
+        self._berth, self._health_file = Berth(membership.peer_address), membership.health_file
         self._offer = devices.detect(hardware, replicas)
         self._cache = Cache(provision.cache or default_folder())
         plugins = [file.resolve() for file in provision.plugins]
@@ -71,7 +71,10 @@ class Worker:
         self, url: str, token: str | None, shutdown: Shutdown, only_job: str | None = None
     ) -> None:
         """Until the shutdown is asked for. With `only_job`, other jobs are left alone."""
-        link, info = Link(url, token), self._info.model_copy(update={"only_job": only_job})
+        link, info = (
+            Link(url, token, self._health_file),
+            self._info.model_copy(update={"only_job": only_job}),
+        )
         logger.info("Worker %s offers %d x %s.", info.id, info.replicas, info.accelerator)
         # For one job a second process would only cost memory, and a long poll delay the exit.
         prepare: Callable[[], None] = (lambda: None) if only_job else self._prepare_spare
@@ -80,14 +83,15 @@ class Worker:
             while not shutdown.asked.is_set():
                 prepare()
                 asking = info if only_job else self._reachable(url)
-                claim = Claim(worker=asking, key=secrets.token_hex(8), wait_seconds=wait)
+                claim = Claim(worker=asking, key=secrets.token_hex(16), wait_seconds=wait)
                 if job := link.claim(claim, shutdown.asked):
-                    logger.info("Job %s, attempt %d: started.", job.job_id, job.attempt)
+                    fields = {"fields": {"job": job.job_id, "attempt": job.attempt}}
+                    logger.info("An attempt started.", extra=fields)
                     # The next spare starts after the first step, so as not to slow compilation.
                     attempt = Attempt(link, job, self._take_spare(), shutdown, self._cache)
                     ending = attempt.run(prepare)
                     self._berth.release()
-                    logger.info("Job %s, attempt %d: %s", job.job_id, job.attempt, ending)
+                    logger.info("An attempt ended: %s", ending, extra=fields)
         link.leave(info.id)
 
     def _reachable(self, url: str) -> WorkerInfo:

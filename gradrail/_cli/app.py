@@ -7,7 +7,7 @@ from cyclopts import App, CycloptsError, Group, Parameter, UnusedCliTokensError
 
 from gradrail import GradrailError, SpecError, __version__
 
-from . import analysing, checking, data, inspecting, local, steering, submitting
+from . import analysing, checking, data, inspecting, local, steering, submitting, tokens
 from .terminal import tell
 
 app = App(
@@ -24,6 +24,8 @@ for _command in (local.run, checking.check, local.up):
 # By import string, so that only the command that runs pays for importing its part.
 app.command("gradrail.service.cli:serve", help="Run the server alone.", group=_SERVICE)
 app.command("gradrail.worker.cli:worker", help="Run a worker alone.", group=_SERVICE)
+tokens.app.group = (_SERVICE,)
+app.command(tokens.app)
 
 _GROUPS = {
     "Starting jobs": submitting,

@@ -122,7 +122,7 @@ def resolve(order: CheckOrder, document: Mapping[str, Any]) -> None:
             raise SpecError.at(
                 "data.dataset", "is on a server. Give `check` the file, by `--set data.path=FILE`."
             )
-    with resolve_name(SERVER)(options.Hosting(home=home, port=0)) as url, Client(url) as client:
+    with resolve_name(SERVER)(options.Hosting(home=home, port=0)) as own, Client(*own) as client:
         order.spec = client.validate(document)
         for file, dataset in uploads_of(order.spec).items():
             order.filenames[file] = client.dataset(dataset).filename

@@ -91,6 +91,8 @@ def show(job: JobId, /, *, json: Json = False, server: Server = LOCAL_SERVER) ->
         **{f"target {t.metric}": "met" if t.met else "missed" for t in found.targets},
         "published as": found.spec["publish_as"] if found.published else None,
         "device hours": f"{found.device_hours:.3g}",
+        "submitted by": found.submitted_by,
+        "steered": ", ".join(f"{a.action} by {a.by}" for a in found.actions[-5:] if a.by) or None,
         "created": local_time(found.created_at),
         "finished": local_time(found.finished_at),
     }

@@ -1,9 +1,14 @@
 """What the long-running commands share: logging, and stopping on a signal."""
 
+import json
 import logging
 import signal
 import threading
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from .terminal import inert
 
 
 @dataclass(frozen=True)
@@ -25,7 +30,33 @@ class Shutdown:
         (self.forced if self.asked.is_set() else self.asked).set()
 
 
-def log_to_stderr(level: int = logging.INFO) -> None:
+class _Text(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        fields = "".join(f" {name}={value}" for name, value in _fields(record).items())
+        return inert(f"{self.formatTime(record)} {record.levelname} {record.message}{fields}")
+
+
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+        }
+        if record.exc_info:
+            entry["exception"] = self.formatException(record.exc_info)
+        return json.dumps(entry | _fields(record))
+
+
+def _fields(record: logging.LogRecord) -> dict[str, Any]:
+    """What a call gave as `extra={"fields": …}`."""
+    return {k: v for k, v in getattr(record, "fields", {}).items() if v is not None}
+
+
+def log_to_stderr(level: int = logging.INFO, form: str = "text") -> None:
     """Libraries are held to warnings: at INFO, httpx2 would log the webhook's secret URL."""
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Json() if form == "json" else _Text())
+    logging.basicConfig(handlers=[handler], level=logging.WARNING)
     logging.getLogger("gradrail").setLevel(level)

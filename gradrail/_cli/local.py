@@ -63,14 +63,14 @@ def run(
         resolve_name(_WORKER)(
             hardware, resources.replicas, provision, options.Membership()
         ) as worker,
-        resolve_name(SERVER)(options.Hosting(home=home, port=0)) as url,
-        Client(url) as client,
+        resolve_name(SERVER)(options.Hosting(home=home, port=0)) as (url, token),
+        Client(url, token) as client,
     ):
         with upload_progress() as progress:
             job = client.submit(document, progress=progress)
         if not json:
             say(f"Job {job.id}. Other commands reach it with --url {url}")
-        with _working(worker, url, job.id):
+        with _working(worker, url, token, job.id):
             job = _follow_or_cancel(client, job, json)
         if job.result:
             paths = client.download(job, out or Path("out", job.id))
@@ -88,15 +88,16 @@ def up(
     replicas: options.Replicas = None,
     provision: options.Provision = options.NO_PROVISION,
     membership: options.Membership = options.DEFAULT_MEMBERSHIP,
+    log_format: options.LogFormat = "text",
 ) -> None:
     """Run a server and one local worker, until interrupted."""
-    log_to_stderr()
+    log_to_stderr(form=log_format)
     shutdown, provision = Shutdown.on_signals(), _cached_in(hosting.home, provision)
     with (
         resolve_name(_WORKER)(hardware, replicas, provision, membership) as worker,
-        resolve_name(SERVER)(hosting) as url,
+        resolve_name(SERVER)(hosting) as (url, token),
     ):
-        worker.work(url, None, shutdown)
+        worker.work(url, token, shutdown)
 
 
 def _cached_in(home: Path, provision: options.Provision) -> options.Provision:
@@ -116,9 +117,9 @@ def check_provided(spec: Spec, provision: options.Provision) -> None:
 
 
 @contextmanager
-def _working(worker: Any, url: str, job_id: str) -> Iterator[None]:
+def _working(worker: Any, url: str, token: str, job_id: str) -> Iterator[None]:
     shutdown = Shutdown()
-    thread = threading.Thread(target=worker.work, args=(url, None, shutdown, job_id), daemon=True)
+    thread = threading.Thread(target=worker.work, args=(url, token, shutdown, job_id), daemon=True)
     thread.start()
     try:
         yield

@@ -25,12 +25,13 @@ def option(variable: str, help: str, **more: Any) -> Parameter:
 @dataclass(frozen=True)
 class Server:
     url: Annotated[str, option("URL", "The server.")] = DEFAULT_URL
-    token: Annotated[str | None, option("TOKEN", "Sent as a bearer token.")] = None
+    token: Annotated[str | None, option("TOKEN", "From `gradrail token create`.")] = None
 
     def client(self) -> Client:
         return Client(self.url, self.token)
 
 
+_COUNT = validators.Number(gte=1, lte=10**9)
 LOCAL_SERVER = Server()
 DEFAULT_HOME = Path(".gradrail")
 
@@ -48,6 +49,7 @@ Plugins = Annotated[
     tuple[Path, ...],
     option("PLUGIN", "A Python file of custom networks. May be repeated.", name="--plugin"),
 ]
+LogFormat = Annotated[Literal["text", "json"], option("LOG_FORMAT", "Of this process's own log.")]
 Home = Annotated[Path, option("HOME", "Where the database and files are kept.")]
 Replicas = Annotated[
     int | None,
@@ -73,7 +75,8 @@ class Hosting:
         str | None, option("DATABASE_URL", "A PostgreSQL or SQLite URL, in place of the home's.")
     ] = None
     store_url: Annotated[
-        str | None, option("STORE_URL", "A folder for files, in place of the home's.")
+        str | None,
+        option("STORE_URL", "A folder, s3:// or gs:// URL for files, in place of the home's."),
     ] = None
     lease_seconds: Annotated[
         float,
@@ -86,6 +89,12 @@ class Hosting:
     webhook_url: Annotated[
         str | None, option("WEBHOOK_URL", "Where to post alerts and endings.")
     ] = None
+    max_queued: Annotated[
+        int, option("MAX_QUEUED", "The most jobs that may wait.", validator=_COUNT)
+    ] = 250_000
+    max_streams: Annotated[
+        int, option("MAX_STREAMS", "The most open event streams.", validator=_COUNT)
+    ] = 500
 
 
 DEFAULT_HOSTING = Hosting()
@@ -171,6 +180,9 @@ ANY_HARDWARE = Hardware()
 class Membership:
     """How a worker stands among the others."""
 
+    health_file: Annotated[
+        Path | None, option("HEALTH_FILE", "A file that is touched whenever the server answers.")
+    ] = None
     name: Annotated[str | None, Parameter(help="A label. Left out: the host's name.")] = None
     pool: Annotated[str, option("POOL", "Only workers of one pool share a job.")] = "default"
     peer_address: Annotated[

@@ -58,10 +58,16 @@ def withdraw(job: JobId, /, *, json: Json = False, server: Server = LOCAL_SERVER
     say_job(server.client().withdraw(job), json, "It is not published.")
 
 
-def delete(job: JobId, /, *, server: Server = LOCAL_SERVER) -> None:
-    """Remove a finished job with its metrics, log and files."""
-    server.client().delete(job)
-    say(f"Job {job} is deleted.")
+def delete(
+    job: Annotated[str, Parameter(help="A job's id, or a dataset's.")],
+    /,
+    *,
+    server: Server = LOCAL_SERVER,
+) -> None:
+    """Remove a finished job with its metrics, log and files, or a dataset that no job needs."""
+    is_dataset, client = len(job) == 64, server.client()
+    (client.delete_dataset if is_dataset else client.delete)(job)
+    say(f"{'Dataset' if is_dataset else 'Job'} {job} is deleted.")
 
 
 COMMANDS: dict[str, Callable[..., object]] = {

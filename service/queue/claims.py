@@ -1,6 +1,7 @@
 """Hands the next job to a worker."""
 
 from contextlib import suppress
+from functools import partial
 
 from sqlalchemy import delete, select, update
 
@@ -9,16 +10,16 @@ from gradrail.resources import Dataset
 
 from .. import datasets
 from ..context import Service, Transaction
-from ..refusals import NotFound
+from ..refusals import Forbidden, NotFound
 from ..storage.tables import JobRow, WorkerRow
 from ..wakeups import QUEUE
 from . import budgets, checkpoints, gangs, placement, states, tunings
 
 
-def claim(service: Service, request: Claim) -> Assignment | None:
+def claim(service: Service, request: Claim, token: str | None = None) -> Assignment | None:
     with service.transaction() as tx:
         pool = gangs.lock_pool(tx, request.worker.pool)
-        worker = _register(tx, request.worker)
+        worker = _register(tx, request.worker, token)
         seat = gangs.take_seat(tx, worker, request.key)
         mine = {"number": seat.job} if seat else {"worker_id": worker.id, "claim_key": request.key}
         job = tx.session.scalar(select(JobRow).filter_by(**mine))
@@ -43,15 +44,26 @@ def claim(service: Service, request: Claim) -> Assignment | None:
         return assignment
 
 
-def leave(service: Service, worker_id: str) -> None:
+def leave(service: Service, worker_id: str, token: str | None = None) -> None:
     with service.transaction() as tx:
+        _check_owner(tx, worker_id, token)
         tx.session.execute(delete(WorkerRow).filter_by(id=worker_id))
         gangs.abandon(tx, worker_id)
 
 
-def _register(tx: Transaction, info: WorkerInfo) -> WorkerRow:
+def _check_owner(tx: Transaction, worker_id: str, token: str | None) -> None:
+    if token and tx.session.scalar(select(WorkerRow.token).filter_by(id=worker_id)) not in (
+        None,
+        token,
+    ):
+        raise Forbidden(f"Worker {worker_id} came with another token.")
+
+
+def _register(tx: Transaction, info: WorkerInfo, token: str | None) -> WorkerRow:
     """Also locks the worker's row, so that two copies of one claim cannot take two jobs."""
-    values = {**info.model_dump(exclude={"id"}), "last_seen_at": tx.now, "asked_at": tx.now}
+    _check_owner(tx, info.id, token)
+    values = info.model_dump(exclude={"id"}) | {"token": token}
+    values |= {"last_seen_at": tx.now, "asked_at": tx.now}
     tx.service.database.upsert(tx.session, WorkerRow, info.id, values)
     return WorkerRow(id=info.id, **values)
 
@@ -85,6 +97,8 @@ def _lease(tx: Transaction, job: JobRow, members: list[WorkerRow], key: str) -> 
     job.replicas_in_use = job.replicas or everything
     job.last_report, job.heard_at = 0, tx.now
     job.stalls_at = tx.now + job.spec["guard"]["stall_seconds"]
+    if not job.started_at:
+        tx.afterwards.append(partial(tx.service.telemetry.waits.observe, tx.now - job.created_at))
     job.started_at = job.started_at or tx.now
     states.move(tx, job, "running")
 

@@ -16,6 +16,7 @@ from ..context import Transaction
 from ..storage import blocks, summaries
 from ..storage.tables import EventRow, JobRow, LogLineRow
 
+MAX_LOG_LINES = 500_000
 _TYPES = {payload: name for name, payload in PAYLOADS.items()}
 
 
@@ -23,6 +24,7 @@ def record(tx: Transaction, job: JobRow, payload: Payload) -> None:
     _append(tx, job, _TYPES[type(payload)], payload.model_dump_json().encode())
     if isinstance(payload, Alert):
         job.alerts = {**job.alerts, payload.severity: job.alerts.get(payload.severity, 0) + 1}
+        tx.afterwards.append(tx.service.telemetry.alerts.labels(payload.kind, payload.severity).inc)
     webhooks.announce(tx, job, payload)
 
 
@@ -39,6 +41,10 @@ def record_steps(tx: Transaction, job: JobRow, block: Block) -> None:
 
 
 def record_lines(tx: Transaction, job: JobRow, lines: Sequence[str]) -> None:
+    room = MAX_LOG_LINES - job.last_line
+    if len(lines) > room:
+        note = f"The rest is left out: a job's log is limited to {MAX_LOG_LINES:,} lines."
+        lines = [*lines[:room], note] if room >= 0 else []
     rows = [
         {"job": job.number, "number": number, "attempt": job.attempt, "text": storable(text)}
         for number, text in enumerate(lines, start=job.last_line + 1)

@@ -1,6 +1,6 @@
 """Takes in what a worker sends for the attempt that it holds."""
 
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from sqlalchemy import update
 
@@ -20,20 +20,31 @@ from gradrail.errors import SpecError
 
 from .. import datasets
 from ..context import Service, Transaction, find_job
-from ..refusals import Conflict, Gone
+from ..refusals import Conflict, Forbidden, Gone
 from ..storage.files import job_key
 from ..storage.tables import JobRow, SeatRow, WorkerRow
 from . import budgets, checkpoints, endings, journal, recovery, states, targets, tunings
 from .submission import INHERITED
 
 
-def receive(service: Service, job_id: str, attempt: int, report: Report) -> Commands:
+class Lease(NamedTuple):
+    """What a worker says that it holds."""
+
+    job_id: str
+    attempt: int
+    key: str | None = None
+    """That of the claim which got it, as proof. None where no proof is asked for."""
+
+
+def receive(service: Service, lease: Lease, report: Report) -> Commands:
     """Stores the report once, renews the lease, and says what the attempt is to do."""
     outcomes = {message.outcome for message in report.messages if isinstance(message, Ended)}
     if outcomes & {"diverged", "refused", "error", "crashed"}:  # a checkpoint may become the result
-        recovery.vet_checkpoints(service, job_id)
-    with service.changing(job_id) as (tx, job):
-        _check_lease(job, attempt)
+        recovery.vet_checkpoints(service, lease.job_id)
+    with service.changing(lease.job_id) as (tx, job):
+        _check_lease(
+            job, lease, tx.session.get(SeatRow, (job.number, report.rank)) if report.rank else None
+        )
         if report.rank:
             return _receive_from_follower(tx, job, report)
         _renew(tx, job)
@@ -50,45 +61,53 @@ def receive(service: Service, job_id: str, attempt: int, report: Report) -> Comm
         return Commands(tunings=tunings.pending(job), stop="save" if stopping else None)
 
 
-def store_file(
-    service: Service, job_id: str, attempt: int, step: int, name: str, sha256: str, file: BinaryIO
-) -> None:
+def check_holder(service: Service, lease: Lease) -> JobRow:
     with service.database.reading() as session:
-        job = find_job(session, job_id)
-    _check_lease(job, attempt)
-    if job.state != "running":
-        raise Conflict(f"Job {job_id} is being cancelled, so its result is fixed.")
+        job = find_job(session, lease.job_id)
+    _check_lease(job, lease)
+    return job
+
+
+def store_file(
+    service: Service, lease: Lease, step: int, name: str, sha256: str, file: BinaryIO
+) -> None:
+    if (job := check_holder(service, lease)).state != "running":
+        raise Conflict(f"Job {job.id} is being cancelled, so its result is fixed.")
     if describe_stream(file).sha256 != sha256:
         raise SpecError.at("sha256", f"{name} does not match its checksum.")
     file.seek(0)
-    service.store.put(job_key(job_id, checkpoints.checkpoint_id(attempt, step), name), file)
+    folder = job_key(job.id, checkpoints.checkpoint_id(job.attempt, step))
+    service.put(f"{folder}/{name}", file, under=folder)
 
 
-def open_start(service: Service, job_id: str, attempt: int) -> BinaryIO:
+def open_start(service: Service, lease: Lease) -> BinaryIO:
     """The state that the attempt starts from. The worker checks it against its checksum."""
     with service.database.reading() as session:
-        job = find_job(session, job_id)
-        _check_lease(job, attempt)
+        job = find_job(session, lease.job_id)
+        _check_lease(job, lease)
         checkpoint = checkpoints.newest(checkpoints.current(session, job))
     try:
         return service.store.open(
-            job_key(job_id, checkpoint.id if checkpoint else INHERITED, STATE_FILE)
+            job_key(job.id, checkpoint.id if checkpoint else INHERITED, STATE_FILE)
         )
     except FileNotFoundError:
         raise Gone("The state is missing from the file store.") from None
 
 
-def open_dataset(service: Service, job_id: str, attempt: int, file: str) -> BinaryIO:
+def open_dataset(service: Service, lease: Lease, file: str) -> BinaryIO:
     with service.database.reading() as session:
-        job = find_job(session, job_id)
-        _check_lease(job, attempt)
+        job = find_job(session, lease.job_id)
+        _check_lease(job, lease)
         dataset = datasets.find(session, uploads_of(job.spec).get(file, ""))
     return datasets.open_intact(service, dataset)
 
 
-def _check_lease(job: JobRow, attempt: int) -> None:
-    if job.attempt != attempt or job.state not in states.LEASED:
-        raise Conflict(f"Attempt {attempt} of job {job.id} is over; the job is {job.state}.")
+def _check_lease(job: JobRow, lease: Lease, seat: SeatRow | None = None) -> None:
+    """Without a follower's seat, it must be the chief's."""
+    if job.attempt != lease.attempt or job.state not in states.LEASED:
+        raise Conflict(f"Attempt {lease.attempt} of job {job.id} is over; the job is {job.state}.")
+    if lease.key is not None and lease.key != (seat or job).claim_key:
+        raise Forbidden(f"This worker does not hold job {job.id}.")
 
 
 def _is_new(report: Report, holder: JobRow | SeatRow) -> bool:

@@ -1,5 +1,8 @@
 """The one place where a job's state changes."""
 
+import logging
+from functools import partial
+
 from sqlalchemy import delete
 
 from gradrail.events import StateChange
@@ -10,6 +13,8 @@ from ..refusals import Conflict
 from ..storage.tables import JobRow, SeatRow
 from ..wakeups import QUEUE
 from . import journal
+
+logger = logging.getLogger(__name__)
 
 TRANSITIONS: dict[JobState, set[JobState]] = {
     "queued": {"queued", "running", "paused", "cancelled"},
@@ -46,3 +51,11 @@ def move(
         state=state, reason=job.reason, reason_code=code, step=job.step, attempt=job.attempt
     )
     journal.record(tx, job, change)
+    fields = {
+        "job": job.id,
+        "state": state,
+        "reason": code,
+        "attempt": job.attempt,
+        "step": job.step,
+    }
+    tx.afterwards.append(partial(logger.info, "A job changed state.", extra={"fields": fields}))

@@ -5,23 +5,24 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, cast
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.exc import IntegrityError
 
 from gradrail._formats import Kind, can_be
-from gradrail._protocol import STATE_FILE, Ledger
+from gradrail._protocol import STATE_FILE, Ledger, uploads_of
 from gradrail._spec import Spec, forked, parse_spec
 from gradrail._spec.data import KINDS, Data, EvalData
 from gradrail._spec.documents import Document
 from gradrail._spec.job import InitFrom
 from gradrail._spec.needs import needs
+from gradrail._spec.size import check_size
 from gradrail._spec.sweeps import expand
 from gradrail.errors import FieldProblem, SpecError
 from gradrail.resources import FileInfo
 
 from .. import datasets
-from ..context import Service, find_job
-from ..refusals import Conflict, NotFound
+from ..context import Service, Transaction, find_job
+from ..refusals import Conflict, NotFound, Refusal, TooMany
 from ..storage.files import job_key
 from ..storage.tables import CheckpointRow, JobRow
 from . import budgets, checkpoints, placement, states
@@ -42,6 +43,7 @@ class Resolved(NamedTuple):
 
 def resolve(service: Service, document: Mapping[str, Any]) -> Resolved:
     spec = _with_its_data(service, document)
+    check_size(spec)
     _check_provided(service, spec)
     # The checkpoint is chosen first, so that the ledger has at least the steps that led to it.
     spec, source = _with_its_origin(service, spec)
@@ -137,12 +139,15 @@ def _queue(
             if spec.init_from and source:
                 job.inherited = _inherit(service, spec.init_from, source, job.id).model_dump()
         with service.transaction() as tx:
+            _check_room(tx, len(jobs))
+            for dataset in sorted({d for job in jobs for d in uploads_of(job.spec).values()}):
+                datasets.find(tx.session, dataset, lock=True)  # against its deletion meanwhile
             for job in jobs:
                 job.created_at = job.updated_at = tx.now
                 tx.session.add(job)
                 tx.session.flush()
                 states.move(tx, job, "queued")
-    except (IntegrityError, SpecError):
+    except (IntegrityError, SpecError, Refusal):
         for job in jobs:
             if job.inherited:
                 service.store.remove(job_key(job.id))
@@ -150,6 +155,18 @@ def _queue(
             return first, False
         raise
     return jobs[0], True
+
+
+def _check_room(tx: Transaction, count: int) -> None:
+    limit, queued = tx.service.max_queued, select(JobRow.number).filter_by(state="queued")
+    # Fewer jobs than the limit have ever been made, as a rule, and that is quicker to tell.
+    if (tx.session.scalar(select(func.max(JobRow.number))) or 0) + count <= limit:
+        return
+    if count > limit or tx.session.scalar(queued.offset(limit - count).limit(1)):
+        raise TooMany(
+            f"The queue is limited to {limit:,} jobs. Wait or cancel some, or start the server "
+            "with a higher --max-queued."
+        )
 
 
 def _new_job(resolved: Resolved, group: str | None, by: str | None) -> JobRow:
@@ -233,7 +250,7 @@ def _inherit(service: Service, origin: InitFrom, source: CheckpointRow, job_id: 
     state, key = FileInfo(**source.files[STATE_FILE]), job_key(job_id, INHERITED, STATE_FILE)
     original = job_key(origin.job, source.id, STATE_FILE)
     with suppress(FileNotFoundError), service.store.open(original) as file:
-        service.store.put(key, file)
+        service.put(key, file, under=job_key(job_id))
     if not service.store.is_intact(key, state):
         service.store.remove(job_key(job_id))
         raise SpecError.at(

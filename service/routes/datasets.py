@@ -6,7 +6,7 @@ from fastapi import APIRouter, Path, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from gradrail._spec.base import NO_CONTROL_CHARACTERS
-from gradrail._uploads import MAX_UPLOAD_BYTES
+from gradrail._uploads import MAX_UPLOAD_BYTES, too_large
 from gradrail.errors import SpecError
 from gradrail.resources import Dataset, Page
 
@@ -16,6 +16,7 @@ from .problems import documented
 
 router = APIRouter(tags=["datasets"])
 
+DatasetId = Annotated[str, Path(description="The content's SHA-256.")]
 FileName = Annotated[
     str,
     Query(
@@ -31,7 +32,6 @@ FileName = Annotated[
 @router.post(
     "/datasets",
     status_code=201,
-    responses={413: documented(bad_request="The file is too large.")[400]},
     openapi_extra=request_body(
         {"type": "string", "format": "binary"}, {}, "application/octet-stream"
     ),
@@ -46,7 +46,7 @@ async def upload_dataset(
     if request.headers.get("content-type", "").lower().startswith("multipart/"):
         remedy = "Send the file itself as the body, as with `curl -X POST -T FILE`."
         raise SpecError.at("", f"The body is a form. {remedy}")
-    async with spooled(request, MAX_UPLOAD_BYTES) as file:
+    async with spooled(request, MAX_UPLOAD_BYTES, too_large(MAX_UPLOAD_BYTES)) as file:
         dataset = await run_in_threadpool(datasets.add, service, filename, file)
     response.headers["Location"] = f"/datasets/{dataset.id}"
     return dataset
@@ -62,10 +62,18 @@ def list_datasets(
     return datasets.page(service, after, limit)
 
 
+@router.delete(
+    "/datasets/{dataset_id}",
+    status_code=204,
+    responses=documented(not_found="There is no such dataset.", conflict="A job still needs it."),
+)
+def delete_dataset(service: TheService, dataset_id: DatasetId) -> None:
+    """Removes a dataset and its file, unless a job that has not finished uses it."""
+    datasets.remove(service, dataset_id)
+
+
 @router.get("/datasets/{dataset_id}", responses=documented(not_found="There is no such dataset."))
-def show_dataset(
-    service: TheService, dataset_id: Annotated[str, Path(description="The content's SHA-256.")]
-) -> Dataset:
+def show_dataset(service: TheService, dataset_id: DatasetId) -> Dataset:
     """One dataset. A client can ask for its own file's checksum, and skip the upload."""
     with service.database.reading() as session:
         return datasets.find(session, dataset_id)

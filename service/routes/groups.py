@@ -4,17 +4,16 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import JSONResponse
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from gradrail._spec.base import Section
-from gradrail._spec.explain import explain
 from gradrail._spec.sweeps import MAX_GROUP_JOBS
-from gradrail.errors import SpecError
 from gradrail.resources import Comparison, Group
 
 from .. import comparison, views
 from ..queue import submission
-from .inputs import NO_JOB, Body, DryRun, IdempotencyKey, TheService, request_body
+from .access import TheCaller
+from .inputs import NO_JOB, Body, DryRun, IdempotencyKey, TheService, parsed, request_body
 from .problems import documented
 
 router = APIRouter(tags=["groups"])
@@ -51,20 +50,20 @@ class Sweep(Section):
 )
 def submit_group(
     service: TheService,
+    caller: TheCaller,
     document: Body,
     response: Response,
     dry_run: DryRun = False,
     idempotency_key: IdempotencyKey = None,
 ) -> Group | Response:
     """Queues a grid of jobs: all of them or, if any is not valid, none."""
-    try:
-        asked = Sweep.model_validate(document)
-    except ValidationError as error:
-        raise SpecError(explain(error, Sweep)) from None
+    asked = parsed(Sweep, document)
     if dry_run:
         resolved = submission.resolve_grid(service, asked.spec, asked.sweep)
         return JSONResponse([each.spec.model_dump(mode="json") for each in resolved])
-    group, is_new = submission.submit_grid(service, asked.spec, asked.sweep, idempotency_key)
+    group, is_new = submission.submit_grid(
+        service, asked.spec, asked.sweep, idempotency_key, caller.name
+    )
     response.status_code = 201 if is_new else 200
     response.headers["Location"] = f"/jobs?group={group}"
     return Group(id=group, jobs=views.jobs(service, None, MAX_GROUP_JOBS, group=group).items[::-1])

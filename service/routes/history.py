@@ -1,5 +1,6 @@
 """Following a job: by polling, or as a stream."""
 
+import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Annotated, Literal
@@ -14,12 +15,16 @@ from gradrail._spec.base import MAX_STEPS
 from gradrail.errors import SpecError
 from gradrail.resources import Alert, Chart, LogLine, MetricsPage, Page
 
-from .. import charts, export, history
-from ..refusals import NotFound
+from .. import charts, export, history, tokens
+from ..refusals import Refusal, TooMany
 from ..storage.files import chunks
+from .access import Secret
 from .inputs import NO_JOB, After, JobId, Limit, TheService
+from .problems import DATABASE_FAILURES
 
 router = APIRouter(prefix="/jobs/{job_id}", tags=["history"], responses=NO_JOB)
+
+_RECHECK_SECONDS = 5.0  # how long a stream outlives its token
 
 
 def _window(
@@ -107,21 +112,40 @@ def _stream_start(
     return start
 
 
+async def _one_of_few(service: TheService) -> AsyncIterator[None]:
+    if service.open_streams >= service.max_streams:
+        raise TooMany(
+            f"This server is limited to {service.max_streams:,} open streams. Poll instead, or "
+            "start it with a higher --max-streams."
+        )
+    service.open_streams += 1
+    try:
+        with service.telemetry.streams.track_inprogress():
+            yield
+    finally:
+        service.open_streams -= 1
+
+
 @router.get(
     "/events",
+    dependencies=[Depends(_one_of_few)],
     response_class=EventSourceResponse,
     responses={204: {"description": "The job has ended and there is nothing more to send."}},
 )
 async def stream_events(
-    service: TheService, job_id: JobId, last: Annotated[int, Depends(_stream_start)]
+    service: TheService, job_id: JobId, secret: Secret, last: Annotated[int, Depends(_stream_start)]
 ) -> AsyncIterator[ServerSentEvent]:
     """The job's log as Server-Sent Events, ending after the job does.
 
     The types are `state`, `metrics`, `alert`, `checkpoint`, `tuned` and `rewind`.
     """
-    with service.wakeups.listening(job_id) as news, suppress(NotFound):
-        drained = False
+    # The client comes back for the rest, and is then told the cause.
+    with service.wakeups.listening(job_id) as news, suppress(Refusal, *DATABASE_FAILURES):
+        drained, checked_at = False, time.monotonic()
         while not drained and not service.wakeups.closing:
+            if time.monotonic() > checked_at + _RECHECK_SECONDS:
+                await run_in_threadpool(tokens.identify, service, secret)
+                checked_at = time.monotonic()
             entries, drained = await run_in_threadpool(history.entries, service, job_id, last)
             for entry in entries:
                 yield ServerSentEvent(id=str(entry.number), event=entry.type, raw_data=entry.json)

@@ -1,24 +1,26 @@
 """The parameters and bodies that routes share."""
 
-import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from tempfile import TemporaryFile
-from typing import Annotated, Any, BinaryIO
+from typing import Annotated, Any, BinaryIO, TypeVar
 
 from fastapi import Depends, Header, Path, Query, Request
 from fastapi.concurrency import run_in_threadpool
-from pydantic import ValidationError
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, ValidationError
 
 from gradrail._spec import documents
 from gradrail._spec.base import NO_CONTROL_CHARACTERS, Section, StepNumber
-from gradrail._spec.explain import explain
-from gradrail._uploads import too_large
+from gradrail._spec.explain import MAX_PROBLEMS, explain
 from gradrail.errors import SpecError
 
 from ..context import Service
 from ..refusals import TooLarge
 from .problems import documented
+
+_Model = TypeVar("_Model", bound=BaseModel)
+_Section = TypeVar("_Section", bound=Section)
 
 
 async def _service(request: Request) -> Service:
@@ -26,13 +28,36 @@ async def _service(request: Request) -> Service:
     return service
 
 
-async def _body(request: Request) -> bytes:
-    content = b""
+async def _within(request: Request, limit: int, refusal: str) -> AsyncIterator[bytes]:
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise TooLarge(refusal)
     async for chunk in request.stream():
-        content += chunk
-        if len(content) > documents.MAX_BYTES:
-            raise TooLarge(documents.TOO_LARGE)
-    return content
+        if (limit := limit - len(chunk)) < 0:
+            raise TooLarge(refusal)
+        yield chunk
+
+
+async def _body(
+    request: Request, limit: int = documents.MAX_BYTES, refusal: str = documents.TOO_LARGE
+) -> bytes:
+    return b"".join([chunk async for chunk in _within(request, limit, refusal)])
+
+
+async def json_body(model: type[_Model], request: Request, limit: int) -> _Model:
+    """Read here, because FastAPI would take in a body of any size before it checked the token."""
+    refusal = f"A {model.__name__.lower()} is limited to {limit // 2**20} MiB."
+    try:
+        return model.model_validate_json(await _body(request, limit, refusal))
+    except ValidationError as error:
+        found = [{**e, "loc": ("body", *e["loc"])} for e in error.errors()[:MAX_PROBLEMS]]
+        raise RequestValidationError(found) from None
+
+
+def parsed(section: type[_Section], document: documents.Document) -> _Section:
+    try:
+        return section.model_validate(document)
+    except ValidationError as error:
+        raise SpecError(explain(error, section)) from None
 
 
 async def read_document(request: Request) -> documents.Document:
@@ -57,22 +82,15 @@ async def _to_step(request: Request) -> int | None:
     content = await _body(request)
     if content.strip() in (b"", b"null"):
         return None
-    try:
-        return GoBack.model_validate(documents.load_document(content, is_json=True)).to_step
-    except ValidationError as error:
-        raise SpecError(explain(error, GoBack)) from None
+    return parsed(GoBack, documents.load_document(content, is_json=True)).to_step
 
 
 @asynccontextmanager
-async def spooled(request: Request, limit: float = math.inf) -> AsyncIterator[BinaryIO]:
+async def spooled(request: Request, limit: int, refusal: str) -> AsyncIterator[BinaryIO]:
     """The body, in a temporary file and never whole in memory."""
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise TooLarge(too_large(limit))
     with TemporaryFile() as file:
-        async for chunk in request.stream():
+        async for chunk in _within(request, limit, refusal):
             await run_in_threadpool(file.write, chunk)
-            if file.tell() > limit:
-                raise TooLarge(too_large(limit))
         file.seek(0)
         yield file
 

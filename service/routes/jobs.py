@@ -12,6 +12,7 @@ from gradrail.resources import Job, JobState, Page
 
 from .. import views
 from ..queue import steering, submission
+from .access import TheCaller
 from .inputs import NO_JOB, After, Body, DryRun, IdempotencyKey, JobId, TheService, request_body
 from .problems import documented
 
@@ -43,7 +44,6 @@ _EXAMPLES = {
             "model": Job | Spec,
             "description": "The first job with this `Idempotency-Key`, or a dry run's spec.",
         },
-        413: documented(bad_request="The spec is too large.")[400],
     },
     openapi_extra=request_body(
         {"oneOf": [{"$ref": f"#/components/schemas/{t.__name__}"} for t in TASKS.values()]},
@@ -54,6 +54,7 @@ _EXAMPLES = {
 )
 def submit_job(
     service: TheService,
+    caller: TheCaller,
     document: Body,
     response: Response,
     dry_run: DryRun = False,
@@ -62,7 +63,7 @@ def submit_job(
     """Validates the spec in the body, JSON or YAML, and queues it."""
     if dry_run:
         return JSONResponse(submission.resolve(service, document).spec.model_dump(mode="json"))
-    job_id, is_new = submission.submit(service, document, idempotency_key)
+    job_id, is_new = submission.submit(service, document, idempotency_key, caller.name)
     response.status_code = 201 if is_new else 200
     response.headers["Location"] = f"/jobs/{job_id}"
     return views.job(service, job_id)
@@ -79,6 +80,7 @@ def submit_job(
 def fork_job(
     service: TheService,
     job_id: JobId,
+    caller: TheCaller,
     changes: Body,
     response: Response,
     step: Annotated[
@@ -86,7 +88,9 @@ def fork_job(
     ] = None,
 ) -> Job:
     """Queues the job's spec, with the body's changes, to start from one of its checkpoints."""
-    fork, _ = submission.submit(service, submission.fork_of(service, job_id, changes, step))
+    fork, _ = submission.submit(
+        service, submission.fork_of(service, job_id, changes, step), by=caller.name
+    )
     response.headers["Location"] = f"/jobs/{fork}"
     return views.job(service, fork)
 

@@ -1,13 +1,14 @@
 """Every error leaves as an RFC 9457 problem document."""
 
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import InterfaceError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
@@ -20,6 +21,8 @@ from ..refusals import Refusal
 
 logger = logging.getLogger(__name__)
 
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "5"}}
+DATABASE_FAILURES = (OperationalError, InterfaceError, PoolTimeoutError)
 MEDIA_TYPE = "application/problem+json"
 
 
@@ -35,11 +38,11 @@ def documented(**meanings: str) -> dict[int | str, dict[str, Any]]:
 def install(app: FastAPI) -> None:
     @app.exception_handler(Refusal)
     def refused(_: Request, error: Refusal) -> Response:
-        return _problem(error.status, str(error))
+        return problem(error.status, str(error), headers=_HEADERS.get(error.status))
 
     @app.exception_handler(SpecError)
     def invalid_spec(_: Request, error: SpecError) -> Response:
-        return _problem(422, str(error), error.problems)
+        return problem(422, str(error), error.problems)
 
     @app.exception_handler(RequestValidationError)
     def invalid_request(request: Request, error: RequestValidationError) -> Response:
@@ -56,28 +59,31 @@ def install(app: FastAPI) -> None:
         if error.status_code == 204:
             return Response(status_code=204)
         detail = f"{error.detail}. /docs lists the routes."
-        return _problem(error.status_code, detail, headers=error.headers)
+        return problem(error.status_code, detail, headers=error.headers)
 
     @app.exception_handler(ClientDisconnect)
     def hung_up(_: Request, _error: ClientDisconnect) -> Response:
-        return _problem(400, "The request was cut short.")
+        return problem(400, "The request was cut short.")
 
     def unavailable(_: Request, error: Exception) -> Response:
-        logger.error("Storage is unavailable: %s", getattr(error, "orig", error))
+        cause = getattr(error, "orig", error)
+        logger.error("Storage is unavailable: %s", cause)
         what = "file store" if isinstance(error, OSError) else "database"
-        return _problem(
+        if re.search(r"No space left|disk is full|quota exceeded", str(cause)):
+            return problem(503, f"The {what}'s disk is full. Nothing was changed. Free some space.")
+        return problem(
             503, f"The {what} is unavailable. Try again; the server's log has the cause."
         )
 
-    for kind in (OperationalError, PoolTimeoutError, OSError):
+    for kind in (*DATABASE_FAILURES, OSError):
         app.add_exception_handler(kind, unavailable)
 
     @app.exception_handler(Exception)
     def bug(_: Request, _error: Exception) -> Response:
-        return _problem(500, "The server failed. Its log has the cause.")
+        return problem(500, "The server failed. Its log has the cause.")
 
 
-def _problem(
+def problem(
     status: int,
     detail: str,
     errors: Sequence[FieldProblem] = (),

@@ -3,31 +3,46 @@
 import time
 from typing import Annotated
 
-from fastapi import APIRouter, Path, Request, Response
+from fastapi import APIRouter, Depends, Header, Path, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
 from gradrail._protocol import PREFIX, Assignment, Claim, Commands, Report
-from gradrail._spec.base import IDENTIFIER
+from gradrail._spec.base import IDENTIFIER, MAX_STEPS
 
 from ..queue import claims, reports
 from ..storage.files import chunks
 from ..wakeups import QUEUE
-from .inputs import JobId, TheService, spooled
+from .access import TheCaller
+from .inputs import JobId, TheService, json_body, spooled
 
 router = APIRouter(prefix=PREFIX, include_in_schema=False)
 
 _ATTEMPT = "/jobs/{job_id}/attempts/{attempt}"
+_MAX_CLAIM_BYTES, _MAX_REPORT_BYTES, _MAX_FILE_BYTES = 2**20, 32 * 2**20, 64 * 2**30
 Name = Annotated[str, Path(pattern=IDENTIFIER, max_length=100)]
 
 
+async def _lease(
+    job_id: JobId, attempt: int, caller: TheCaller, gradrail_claim: Annotated[str, Header()] = ""
+) -> reports.Lease:
+    """Workers may share a token, so each shows the key of its claim."""
+    return reports.Lease(job_id, attempt, gradrail_claim if caller.role else None)
+
+
+Lease = Annotated[reports.Lease, Depends(_lease)]
+
+
 @router.post("/claims", response_model=Assignment)
-async def claim_job(service: TheService, claim: Claim, request: Request) -> Assignment | Response:
+async def claim_job(
+    service: TheService, caller: TheCaller, request: Request
+) -> Assignment | Response:
+    claim = await json_body(Claim, request, _MAX_CLAIM_BYTES)
     deadline = time.monotonic() + claim.wait_seconds
     with service.wakeups.listening(QUEUE) as news:
         # A job given to a worker that has hung up would be lost for a whole lease.
         while not service.wakeups.closing and not await request.is_disconnected():
-            if assignment := await run_in_threadpool(claims.claim, service, claim):
+            if assignment := await run_in_threadpool(claims.claim, service, claim, caller.token):
                 return assignment
             if time.monotonic() >= deadline:
                 break
@@ -36,38 +51,36 @@ async def claim_job(service: TheService, claim: Claim, request: Request) -> Assi
 
 
 @router.delete("/workers/{worker_id}", status_code=204)
-def leave(service: TheService, worker_id: Name) -> None:
-    claims.leave(service, worker_id)
+def leave(service: TheService, caller: TheCaller, worker_id: Name) -> None:
+    claims.leave(service, worker_id, caller.token)
 
 
 @router.post(f"{_ATTEMPT}/reports")
-def receive_report(service: TheService, job_id: JobId, attempt: int, report: Report) -> Commands:
-    return reports.receive(service, job_id, attempt, report)
+async def receive_report(service: TheService, lease: Lease, request: Request) -> Commands:
+    report = await json_body(Report, request, _MAX_REPORT_BYTES)
+    return await run_in_threadpool(reports.receive, service, lease, report)
 
 
 @router.get(f"{_ATTEMPT}/start")
-def download_start(service: TheService, job_id: JobId, attempt: int) -> StreamingResponse:
-    return StreamingResponse(chunks(reports.open_start(service, job_id, attempt)))
+def download_start(service: TheService, lease: Lease) -> StreamingResponse:
+    return StreamingResponse(chunks(reports.open_start(service, lease)))
 
 
 @router.get(_ATTEMPT + "/datasets/{name}")
-def download_dataset(
-    service: TheService, job_id: JobId, attempt: int, name: Name
-) -> StreamingResponse:
-    return StreamingResponse(chunks(reports.open_dataset(service, job_id, attempt, name)))
+def download_dataset(service: TheService, lease: Lease, name: Name) -> StreamingResponse:
+    return StreamingResponse(chunks(reports.open_dataset(service, lease, name)))
 
 
 @router.put(_ATTEMPT + "/checkpoints/{step}/{name}", status_code=204)
 async def upload_file(
     service: TheService,
-    job_id: JobId,
-    attempt: int,
-    step: int,
+    lease: Lease,
+    step: Annotated[int, Path(ge=0, le=MAX_STEPS)],
     name: Name,
     sha256: str,
     request: Request,
 ) -> None:
-    async with spooled(request) as file:
-        await run_in_threadpool(
-            reports.store_file, service, job_id, attempt, step, name, sha256, file
-        )
+    await run_in_threadpool(reports.check_holder, service, lease)  # before any of it is taken in
+    refusal = f"A checkpoint's file is limited to {_MAX_FILE_BYTES // 2**30} GiB."
+    async with spooled(request, _MAX_FILE_BYTES, refusal) as file:
+        await run_in_threadpool(reports.store_file, service, lease, step, name, sha256, file)

@@ -12,10 +12,10 @@ from gradrail.resources import Validation
 from ..queue import submission
 from .inputs import TheService, read_document, request_body
 
-router = APIRouter(tags=["specs"])
+router, public = APIRouter(tags=["specs"]), APIRouter(tags=["specs"])
 
 
-@router.get("/schema.json")
+@public.get("/schema.json")
 def spec_schema() -> dict[str, Any]:
     """The JSON Schema of a job spec, for editors."""
     return editor_schema()

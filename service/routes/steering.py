@@ -6,6 +6,7 @@ from gradrail.resources import Job
 
 from .. import views
 from ..queue import steering
+from .access import TheCaller
 from .inputs import NO_JOB, Body, GoBack, JobId, TheService, ToStep, request_body
 from .problems import documented
 
@@ -29,45 +30,45 @@ _PATCH = request_body(
 
 
 @router.post("/cancel", openapi_extra=_GO_BACK)
-def cancel_job(service: TheService, job_id: JobId, to_step: ToStep) -> Job:
+def cancel_job(service: TheService, caller: TheCaller, job_id: JobId, to_step: ToStep) -> Job:
     """Stops the job and makes a healthy checkpoint its result. Repeating it is harmless."""
-    steering.cancel(service, job_id, to_step)
+    steering.cancel(service, job_id, to_step, caller.name)
     return views.job(service, job_id)
 
 
 @router.post("/pause")
-def pause_job(service: TheService, job_id: JobId) -> Job:
+def pause_job(service: TheService, caller: TheCaller, job_id: JobId) -> Job:
     """Saves the current step and frees the worker. The job is `running` until it has saved."""
-    steering.pause(service, job_id)
+    steering.pause(service, job_id, caller.name)
     return views.job(service, job_id)
 
 
 @router.post("/resume")
-def resume_job(service: TheService, job_id: JobId) -> Job:
+def resume_job(service: TheService, caller: TheCaller, job_id: JobId) -> Job:
     """Returns a paused job to its old place in the queue."""
-    steering.resume(service, job_id)
+    steering.resume(service, job_id, caller.name)
     return views.job(service, job_id)
 
 
 @router.post("/rollback", openapi_extra=_GO_BACK)
-def roll_back_job(service: TheService, job_id: JobId, to_step: ToStep) -> Job:
+def roll_back_job(service: TheService, caller: TheCaller, job_id: JobId, to_step: ToStep) -> Job:
     """Goes back to a healthy checkpoint and trains on from there with the latest settings."""
-    steering.roll_back(service, job_id, to_step)
+    steering.roll_back(service, job_id, to_step, caller.name)
     return views.job(service, job_id)
 
 
 @router.patch("/spec", openapi_extra=_PATCH)
-def tune_job(service: TheService, job_id: JobId, patch: Body) -> Job:
+def tune_job(service: TheService, caller: TheCaller, job_id: JobId, patch: Body) -> Job:
     """Changes learning rates, clip thresholds, penalty weight, weight limit, steps or priority.
 
     The body is a merge patch. A `tuned` event gives the step at which it took effect.
     """
-    steering.tune(service, job_id, patch)
+    steering.tune(service, job_id, patch, caller.name)
     return views.job(service, job_id)
 
 
 @router.post("/withdraw")
-def withdraw_job(service: TheService, job_id: JobId) -> Job:
+def withdraw_job(service: TheService, caller: TheCaller, job_id: JobId) -> Job:
     """Unpublishes a succeeded job, so that `/models` falls back to the one before."""
-    steering.withdraw(service, job_id)
+    steering.withdraw(service, job_id, caller.name)
     return views.job(service, job_id)

@@ -10,7 +10,17 @@ from typing import Any
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
-from sqlalchemy import URL, Connection, create_engine, event, func, make_url, select
+from sqlalchemy import (
+    URL,
+    Connection,
+    Executable,
+    Row,
+    create_engine,
+    event,
+    func,
+    make_url,
+    select,
+)
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.orm import Session
@@ -33,7 +43,7 @@ class Database:
             self.engine = create_engine(url, connect_args=arguments, pool_size=10, max_overflow=40)
             event.listen(self.engine, "connect", _configure_sqlite)
             event.listen(self.engine, "begin", _begin_sqlite)
-            self._reader = self.engine.execution_options(read_only=True)
+            self._reader = self._glancer = self.engine.execution_options(read_only=True)
             # SQLite makes writers wait by sleeping. A lock hands over at once.
             self._one_writer = threading.Lock()
         else:
@@ -41,6 +51,7 @@ class Database:
                 url, connect_args={"connect_timeout": 10}, pool_size=10, pool_pre_ping=True
             )
             self._reader = self.engine.execution_options(isolation_level="REPEATABLE READ")
+            self._glancer = self.engine.execution_options(isolation_level="AUTOCOMMIT")
 
     def migrate(self) -> None:
         """Brings the schema up to date. Servers that start together take turns."""
@@ -68,6 +79,11 @@ class Database:
         """All queries see one snapshot."""
         with Session(self._reader) as session:
             yield session
+
+    def glance(self, query: Executable, **values: Any) -> Row[Any] | None:
+        """The first row of one statement, which needs no transaction."""
+        with self._glancer.connect() as connection:
+            return connection.execute(query, values).first()
 
     @contextmanager
     def writing(self) -> Iterator[Session]:

@@ -185,6 +185,7 @@ class WorkerRow(Base):
     pool: Mapped[str] = mapped_column(server_default="default")
     build: Mapped[str] = mapped_column(server_default="")
     address: Mapped[str | None]
+    token: Mapped[str | None]  # the id of the one that it came with
     last_seen_at: Mapped[float]
     asked_at: Mapped[float | None]  # for a job, without getting one
 
@@ -209,3 +210,27 @@ class DeliveryRow(Base):
     body: Mapped[dict[str, Any]]
     tries: Mapped[int] = mapped_column(default=0)
     due_at: Mapped[float]
+
+
+class TokenRow(Base):
+    __tablename__ = "tokens"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    role: Mapped[str]
+    sha256: Mapped[str] = mapped_column(unique=True)
+    active_name: Mapped[str | None] = mapped_column(unique=True)  # until it is revoked
+    created_at: Mapped[float]
+    revoked_at: Mapped[float | None]
+
+
+class LooseEndRow(Base):
+    """A key of the file store that is removed when this is due, unless something needs it."""
+
+    __tablename__ = "loose_ends"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    due_at: Mapped[float]
+
+
+Index("loose_ends_due", LooseEndRow.due_at)

@@ -14,6 +14,7 @@ import pytest
 
 from tests.support.cluster import GRADRAIL, environment
 from tests.support.jobs import JOBS, write_job
+from tests.support.programs import assert_isolated
 
 ADDRESS = re.compile(r'sin6?_port=htons\((\d+)\)[^"]*"([^"]+)"')
 DNS = "53"
@@ -22,7 +23,7 @@ DNS = "53"
 @pytest.fixture
 def traced(tmp_path):
     """Runs a command, and returns how it went and whom it tried that it should not have."""
-    assert socket.if_nameindex() == [(1, "lo")], "run this in a namespace with only loopback"
+    assert_isolated()
 
     def run(*command):
         with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -71,7 +72,7 @@ def test_training_on_the_devices_that_auto_finds(traced, tmp_path, command):
     [
         (["--accelerator", "tpu"], "This machine has no TPU"),
         (["--tpu-address", "127.0.0.1:1"], "The TPU host 127.0.0.1:1 does not answer"),
-        (["--tpu-name", "a", "--tpu-project", "b", "--tpu-zone", "c"], "NO_GCE_CHECK=False"),
+        (["--tpu-name", "a", "--tpu-project", "b", "--tpu-zone", "c"], "NO_GCE_CHECK=false"),
     ],
 )
 def test_asking_for_a_tpu_that_is_not_there(traced, options, cause):

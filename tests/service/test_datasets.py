@@ -133,9 +133,9 @@ def test_a_damaged_dataset_is_uploaded_again_by_the_next_submission(
     job = client.submit(spec)
     (tmp_path / "files/datasets" / worker.claim().datasets["dataset"].id).write_bytes(TABLE.upper())
     with pytest.raises(Gone, match=r"t\.csv is missing from the file store or damaged"):
-        reports.open_dataset(service, job.id, 1, "dataset")
+        reports.open_dataset(service, reports.Lease(job.id, 1), "dataset")
     client.submit(spec)
-    with reports.open_dataset(service, job.id, 1, "dataset") as file:
+    with reports.open_dataset(service, reports.Lease(job.id, 1), "dataset") as file:
         assert file.read() == TABLE
 
 

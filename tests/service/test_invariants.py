@@ -69,7 +69,7 @@ class Queue(RuleBasedStateMachine):
         return [*self.followers][index % len(self.followers)]
 
     def jobs(self):
-        return views.jobs(self.service, None, None, None, 100).items
+        return views.jobs(self.service, None, 100).items
 
     def holding(self, index):
         """A worker that still holds its lease. One that has lost it is refused, and moves on."""
@@ -94,7 +94,9 @@ class Queue(RuleBasedStateMachine):
     def refused(self, assignment, report):
         before = self.jobs()
         try:
-            reports.receive(self.service, assignment.job_id, assignment.attempt, report)
+            reports.receive(
+                self.service, reports.Lease(assignment.job_id, assignment.attempt), report
+            )
         except Conflict:
             assert self.jobs() == before
             self.seen.add("fenced")

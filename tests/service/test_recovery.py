@@ -115,7 +115,9 @@ def test_a_checkpoint_is_listed_only_when_whole(begin, worker, service):
     job = begin()
     files = worker.upload().files
     with pytest.raises(SpecError, match="checksum"):
-        reports.store_file(service, job, 1, 35, "more", "0" * 64, io.BytesIO(b"cut sh"))
+        reports.store_file(
+            service, reports.Lease(job, 1), 35, "more", "0" * 64, io.BytesIO(b"cut sh")
+        )
     with pytest.raises(SpecError):
         worker.report(Saved(step=35, healthy=True, files={**files, "more": files[STATE_FILE]}))
     assert saved_steps(service, job) == [10, 20, 30]

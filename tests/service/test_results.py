@@ -68,7 +68,7 @@ def test_a_fork_has_its_parents_tuned_spec_and_outlives_it(submit, worker, clien
     assert newest.spec["init_from"] == {"job": parent, "step": 20}
     assert (fork.spec["lipschitz"]["weight"], fork.spec["drill"]["nan_steps"]) == (3, [])
     assert worker.claim().start.inherited
-    with reports.open_start(service, fork.id, 1) as file:
+    with reports.open_start(service, reports.Lease(fork.id, 1)) as file:
         assert file.read() == b"state.npz 1-10"
 
 

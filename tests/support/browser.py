@@ -1,11 +1,11 @@
 """Real Chromium, and what a page did that it should not have."""
 
-import os
 import shutil
 from contextlib import contextmanager
 
-import pytest
 from playwright.sync_api import expect, sync_playwright
+
+from .programs import required
 
 expect.set_options(timeout=120_000)  # only there to end a hang
 
@@ -13,8 +13,7 @@ expect.set_options(timeout=120_000)  # only there to end a hang
 @contextmanager
 def open_page(url):
     """The page has `errors`, from its console, and `strays`: its requests to anywhere else."""
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not installed")
+    chromium = required(shutil.which("chromium") or shutil.which("chromium-browser"), "Chromium")
     with sync_playwright() as playwright:
         quiet = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
         page = playwright.chromium.launch(executable_path=chromium, args=quiet).new_page()

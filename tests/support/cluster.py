@@ -27,6 +27,14 @@ def is_gone(process):
         return True
 
 
+def address_of(server):
+    def announced():
+        assert server.poll() is None, server.log.read_text()
+        return re.search(r'Serving at ([^\s"]+)', server.log.read_text())
+
+    return eventually(announced)[1]
+
+
 class Cluster:
     def __init__(self, folder, *server_options):
         self.folder, self._options, self._processes = Path(folder), server_options, []
@@ -54,14 +62,12 @@ class Cluster:
         self._processes.append(process)
         return process
 
-    def start_server(self, command="serve"):
+    def start_server(self, command="serve", token=None, **variables):
         """On the same port as before, if there was one."""
         port = self.url.rpartition(":")[2] if self.url else 0
-        self.server = self.start(command, "--port", port, *self._options)
-        self.url = eventually(lambda: re.search(r"Serving at (\S+)", self.server.log.read_text()))[
-            1
-        ]
-        self.client = Client(self.url)
+        self.server = self.start(command, "--port", port, *self._options, **variables)
+        self.url = address_of(self.server)
+        self.client = Client(self.url, token)
         return self.client
 
     def start_worker(self, *options, accelerator="cpu", **variables):

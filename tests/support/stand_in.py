@@ -41,7 +41,9 @@ class StandIn:
         return self.repeat()
 
     def repeat(self):
-        return reports.receive(self.service, self.job.job_id, self.job.attempt, self.last)
+        return reports.receive(
+            self.service, reports.Lease(self.job.job_id, self.job.attempt), self.last
+        )
 
     def train(self, count, **metrics):
         """Each step's `loss` tells its attempt and number: 2007 is step 7 of attempt 2."""
@@ -56,7 +58,7 @@ class StandIn:
         for name in (STATE_FILE, "model.keras", *more):
             content = more.get(name, f"{name} {self.job.attempt}-{self.step}".encode())
             files[name] = describe_stream(io.BytesIO(content))
-            place = (self.job.job_id, self.job.attempt, self.step, name)
+            place = (reports.Lease(self.job.job_id, self.job.attempt), self.step, name)
             reports.store_file(self.service, *place, files[name].sha256, io.BytesIO(content))
         return Saved(step=self.step, healthy=healthy, files=files)
 

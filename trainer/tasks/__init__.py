@@ -5,8 +5,11 @@ from typing import Any
 
 from gradrail._protocol import Site
 from gradrail._spec import Spec
+from gradrail._spec.size import check_size
+from gradrail.errors import SpecError
 
 from ..data.dataset import Dataset
+from ..errors import InputError
 from .base import Task
 from .classifier import Classifier
 from .language_model import LanguageModel
@@ -20,4 +23,8 @@ _TASKS: dict[str, Callable[[Any, Dataset, Site], Task]] = {
 
 
 def make_task(spec: Spec, data: Dataset, site: Site) -> Task:
+    try:
+        check_size(spec, data.shape)
+    except SpecError as error:
+        raise InputError(str(error)) from None
     return _TASKS[spec.task](spec, data, site)

@@ -1,0 +1,18 @@
+# One image for each job. EXTRAS is `s3,gcs` for a server, which has no TensorFlow, and has `cpu`,
+# `cuda` or `tpu` besides for a worker.
+FROM python:3.11-slim
+ARG EXTRAS=s3,gcs
+WORKDIR /source
+COPY pyproject.toml README.md LICENSE constraints.txt ./
+COPY gradrail gradrail
+COPY migrations migrations
+COPY service service
+COPY trainer trainer
+COPY worker worker
+RUN pip install --no-cache-dir --constraint constraints.txt ".[${EXTRAS}]" \
+    && useradd --uid 10001 --create-home gradrail \
+    && install --directory --owner gradrail /data
+USER gradrail
+WORKDIR /data
+ENTRYPOINT ["gradrail"]
+CMD ["serve"]

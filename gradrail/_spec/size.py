@@ -1,0 +1,42 @@
+"""Refuses a network that no worker could hold, before any memory is spent on it."""
+
+import math
+from collections.abc import Sequence
+
+from gradrail.errors import SpecError
+
+from . import Spec
+from .classifier import Cnn, Perceptron
+from .language_model import Lstm, Transformer
+from .networks import Dcgan, Mlp, Resnet
+
+# With Adam's state and the gradient, this many take 16 GB on every replica.
+MAX_WEIGHTS = 1_000_000_000
+
+
+def check_size(spec: Spec, shape: Sequence[int] = ()) -> None:
+    """`shape` is one example's, once it is known."""
+    if (least := least_weights(spec, shape or spec.data.size or ())) > MAX_WEIGHTS:
+        raise SpecError.at(
+            "model",
+            f"has at least {least:,} weights in one network, more than the limit of "
+            f"{MAX_WEIGHTS:,}. Use a smaller `width` or `depth`.",
+        )
+
+
+def least_weights(spec: Spec, shape: Sequence[int]) -> int:
+    """The large kernels of the job's largest network. Nothing is known of a custom one."""
+    inputs, sides = math.prod(shape), shape[:2] or (1, 1)
+    match model := spec.model:
+        case Mlp() | Perceptron() if model.depth:
+            return inputs * model.width + (model.depth - 1) * model.width**2
+        case Lstm():
+            return 4 * model.width * (model.embedding + (2 * model.depth - 1) * model.width)
+        case Transformer():
+            return 12 * model.depth * model.width**2
+        case Dcgan() | Cnn():
+            depth = model.depth or math.ceil(math.log2(max(sides) / 8))
+            return sum(32 * (model.width * 2**level) ** 2 for level in range(depth - 1))
+        case Resnet():
+            return 18 * (model.depth or 1) * model.width**2
+    return 0

@@ -1,0 +1,48 @@
+"""Removes files that an upload or a deletion left behind when it was cut short.
+
+A key is noted in the database before it is written, or with its deletion. Only noted keys are ever
+removed, so a store that is opened with an old backup or the wrong database loses nothing.
+"""
+
+from sqlalchemy import delete, select
+from sqlalchemy.orm import Session
+
+from .context import LOOSE_SECONDS, Service
+from .queue.states import LEASED
+from .storage.tables import CheckpointRow, DatasetRow, JobRow, LooseEndRow
+
+_AT_ONCE = 500
+
+
+def sweep(service: Service) -> None:
+    due = select(LooseEndRow).where(LooseEndRow.due_at <= service.clock())
+    with service.database.reading() as session:
+        rows = session.scalars(due.order_by(LooseEndRow.due_at).limit(_AT_ONCE)).all()
+    for row in rows:
+        with service.database.reading() as session:
+            is_as_noted = session.scalar(due.filter_by(id=row.id, due_at=row.due_at))
+            is_wanted = _is_wanted(session, row.id) if is_as_noted else None
+        if is_wanted is False:
+            service.store.remove(row.id)
+        with service.transaction() as tx:
+            if is_wanted is None:
+                tx.watch(row.id)
+            else:
+                tx.session.execute(delete(LooseEndRow).filter_by(id=row.id, due_at=row.due_at))
+    service.store.remove_unfinished(service.clock() - LOOSE_SECONDS)
+
+
+def _is_wanted(session: Session, key: str) -> bool | None:
+    """None if an attempt may yet list it."""
+    match key.split("/"):
+        case ["datasets", dataset]:
+            return bool(session.scalar(select(DatasetRow.number).filter_by(id=dataset)))
+        case ["jobs", job_id, *checkpoint]:
+            job = session.scalar(select(JobRow).filter_by(id=job_id))
+            if not job or not checkpoint:
+                return job is not None
+            if session.get(CheckpointRow, (job.number, checkpoint[0])) is not None:
+                return True
+            is_running = job.state in LEASED and checkpoint[0].startswith(f"{job.attempt}-")
+            return None if is_running else False
+    return True

@@ -1,0 +1,55 @@
+"""Which role may use which route. Every router but the public one is mounted with a check here."""
+
+from typing import Annotated
+
+from fastapi import Depends, Request
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+
+from gradrail.resources import Role
+
+from .. import tokens
+from ..refusals import Forbidden
+from .inputs import TheService
+
+_BEARER = HTTPBearer(auto_error=False, description="From `gradrail token create`.")
+_INCLUDES: dict[Role, set[Role]] = {
+    "read": {"read"},
+    "write": {"read", "write"},
+    "admin": {"read", "write", "admin"},
+    "worker": {"worker"},
+}
+
+
+async def _secret(
+    given: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)],
+) -> str | None:
+    return given.credentials if given else None
+
+
+Secret = Annotated[str | None, Depends(_secret)]
+
+
+def _caller(service: TheService, secret: Secret, request: Request) -> tokens.Caller:
+    caller = tokens.identify(service, secret)
+    request.state.by = caller.name  # for the request's line in the log
+    return caller
+
+
+TheCaller = Annotated[tokens.Caller, Depends(_caller)]
+
+
+async def client(caller: TheCaller, request: Request) -> None:
+    _require(caller, "read" if request.method in ("GET", "HEAD") else "write")
+
+
+async def admin(caller: TheCaller) -> None:
+    _require(caller, "admin")
+
+
+async def worker(caller: TheCaller) -> None:
+    _require(caller, "worker")
+
+
+def _require(caller: tokens.Caller, role: Role) -> None:
+    if caller.role and role not in _INCLUDES[caller.role]:
+        raise Forbidden(f"This needs the role `{role}`, and {caller.name} has `{caller.role}`.")

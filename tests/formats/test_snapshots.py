@@ -1,0 +1,172 @@
+"""What earlier releases stored still opens whole, and what they promised still holds."""
+
+import json
+import re
+import tarfile
+from importlib.resources import files
+from pathlib import Path
+
+import httpx2
+import keras
+import numpy as np
+import pytest
+from alembic import command
+from alembic.config import Config
+from sqlalchemy import MetaData, create_engine, text
+
+from gradrail import Client
+from gradrail._cli.options import Hosting
+from gradrail._protocol import DATASET_FILE, STATE_FILE, Assignment, Site, Start
+from gradrail._spec import parse_spec
+from gradrail.service.app import create_app
+from gradrail.service.server import open_service, serving
+from gradrail.service.storage.database import Database
+from gradrail.trainer.checkpoints import Record, read_state
+from gradrail.trainer.data.sources import load_for_job
+from gradrail.trainer.loop import train
+from gradrail.trainer.step.step import Step, Target
+from gradrail.trainer.tasks import make_task
+from tests.support.specs import tiny
+from tests.support.stand_in import StandIn
+from tests.support.training import read_arrays
+
+SNAPSHOTS = sorted(Path(__file__).parent.glob("*.tar.xz"))
+each_snapshot = pytest.mark.parametrize(
+    "home", SNAPSHOTS, indirect=True, ids=lambda path: path.name[:4]
+)
+
+
+@pytest.fixture
+def home(request, tmp_path):
+    with tarfile.open(request.param) as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path
+
+
+def answers(home):
+    return json.loads((home / "answers.json").read_text())
+
+
+def within(now, then):
+    """`now`, without the fields that were added since."""
+    if isinstance(now, dict) and isinstance(then, dict):
+        return {key: within(now[key], then[key]) for key in now.keys() & then.keys()}
+    if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
+        return [*map(within, now, then)]
+    return now
+
+
+def copy_to_postgresql(home, url):
+    """At the snapshot's own revision, so that the migrations then run there."""
+    source, target = create_engine(f"sqlite:///{home}/gradrail.db"), Database(url).engine
+    with source.connect() as old, target.begin() as new:
+        (config := Config()).set_main_option("script_location", str(files("gradrail.migrations")))
+        config.attributes["connection"] = new
+        command.upgrade(config, old.scalar(text("SELECT version_num FROM alembic_version")))
+        (tables := MetaData()).reflect(old, only=lambda name, _: name != "alembic_version")
+        for table in tables.sorted_tables:
+            for row in old.execute(table.select()).mappings():
+                new.execute(table.insert(), {k: v for k, v in row.items() if v is not None})
+        for name in ("jobs", "datasets"):
+            new.execute(text(f"SELECT setval('{name}_number_seq', max(number)) FROM {name}"))
+    target.dispose()
+
+
+def test_the_newest_snapshot_is_of_the_newest_revision():
+    revisions = sorted(
+        path.name[1:5] for path in files("gradrail.migrations.versions").glob("r*.py")
+    )
+    assert SNAPSHOTS[-1].name[:4] == revisions[-1], "run tests/formats/snapshot.py"
+
+
+@each_snapshot
+def test_the_database_and_files_give_the_answers_that_they_gave(home, database_url):
+    if database_url.startswith("postgresql"):
+        copy_to_postgresql(home, database_url)
+    service = open_service(Hosting(home=home, database_url=database_url))
+    with serving(service, "127.0.0.1", 0) as url, Client(url) as client:
+        for path, then in answers(home).items():
+            if path != "/openapi.json":
+                assert within(httpx2.get(url + path, trust_env=False).json(), then) == then, path
+        paused, *finished = client.list()
+        for job in finished:
+            assert client.download(job, home / "out")
+            assert sum(job.alerts.values()) == len(client.alerts(job))
+            assert [bucket.last_step for bucket in client.chart(job, 2)] == [3, 6]
+            assert next(client.logs(job)).text.startswith("Attempt 1")
+        client.submit(tiny(priority=-1))
+        client.resume(paused)
+        assignment = StandIn(service, "gpu").claim()
+        assert (assignment.job_id, assignment.start.inherited, len(assignment.tunings)) == (
+            paused.id,
+            True,
+            1,
+        )
+
+
+@each_snapshot
+def test_every_architectures_checkpoint_means_the_same_model_and_one_trains_on(home):
+    found = answers(home)
+    datasets = {dataset["id"]: dataset for dataset in found["/datasets"]["items"]}
+    for job in (
+        job for path, job in found.items() if re.fullmatch(r"/jobs/\w+", path) and job["result"]
+    ):
+        saved = found[f"/jobs/{job['id']}/checkpoints"]["items"][-1]
+        folder, spec = home / "files/jobs" / job["id"] / saved["id"], parse_spec(job["spec"])
+        uploads = {DATASET_FILE: datasets[spec.data.dataset]} if spec.data.dataset else {}
+        if uploads:
+            (folder / DATASET_FILE).symlink_to(home / "files/datasets" / spec.data.dataset)
+        data = load_for_job(
+            spec, Site(), folder, {file: d["filename"] for file, d in uploads.items()}
+        )
+        step = Step(task := make_task(spec, data, Site()), spec, spec.batch_size, Target(1))
+        now = Record(data_meaning=data.encoding.meaning(), data_version=data.version)
+        state, *_ = read_state(folder / STATE_FILE, step.initial_state(), now)
+        (again := folder / "again").mkdir()
+        task.export(
+            step.split({n: p.average if len(p.average) else p.weights for n, p in state.items()}),
+            again,
+        )
+        old, new = (keras.saving.load_model(place / "model.keras") for place in (folder, again))
+        np.testing.assert_equal(new.get_weights(), old.get_weights())
+        if (folder / "samples.npy").exists():
+            np.testing.assert_allclose(
+                *(np.load(p / "samples.npy").astype(float) for p in (folder, again)), atol=1
+            )
+        if job["name"] == "table":
+            start = Start(step=6, state=saved["files"][STATE_FILE])
+            longer = Assignment(
+                spec=job["spec"] | {"steps": 8}, start=start, datasets=uploads, drill=False
+            )
+            assert [*train(longer, folder)][-1].outcome == "finished"
+            before, after = (
+                read_arrays(p / STATE_FILE)["generator/updates"] for p in (folder, folder / "8")
+            )
+            assert after == before + 2
+
+
+def broken(now, then, place=""):
+    """What a program written against `then` could no longer count on."""
+    if isinstance(then, dict) and isinstance(now, dict):
+        if "$ref" in then and then in now.get("anyOf", ()):  # others come only if asked for
+            return
+        is_input = then.get("additionalProperties") is False
+        if is_input and set(now.get("required", ())) - set(then.get("required", ())):
+            yield f"{place}: a new field is required"
+        for key in then.keys() - {"description", "summary", "title", "examples", "info"}:
+            yield from broken(now.get(key), then[key], f"{place}/{key}")
+    elif isinstance(then, list) and isinstance(now, list):
+        for item in then:
+            if not any(not any(broken(other, item)) for other in now):
+                yield f"{place}: {item} is gone"
+    elif not place.endswith("/default") and now != then:
+        yield f"{place}: was {then}, and is {now}"
+
+
+@each_snapshot
+def test_the_api_still_has_every_route_parameter_and_field(home):
+    then = answers(home)["/openapi.json"]
+    now = create_app(open_service(Hosting(home=home))).openapi()
+    assert list(broken(now, then)) == []
+    del now["components"]["schemas"]["Job"]["properties"]["step"]
+    assert list(broken(now, then))
