@@ -12,7 +12,7 @@ test: $(DEVELOPED)
 	$(BIN)/pytest -n 2
 
 faults: $(DEVELOPED)
-	tests/support/isolated $(BIN)/pytest -n 2 benchmarks/faults
+	tests/support/isolated $(BIN)/pytest -n 2 --timeout 900 benchmarks/faults
 
 accelerators:
 	PYTHON=$(PYTHON) tests/accelerators/run builds

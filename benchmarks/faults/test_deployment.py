@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 import fsspec
 import httpx2
@@ -26,11 +27,20 @@ SPEC = tiny(steps=ENDLESS, batch_size=512, checkpoints={"every": 150})
 
 
 def composed(**variables):
-    command = [required(shutil.which("docker-compose"), "docker-compose"), "--env-file", os.devnull]
-    command += ["--profile", "gpu", "--profile", "tpu", "config"]
-    return subprocess.run(
-        command, cwd=ROOT, capture_output=True, text=True, env=environment(**variables)
-    )
+    program = required(shutil.which("docker-compose"), "docker-compose")
+    with NamedTemporaryFile() as empty:  # in place of anyone's own .env
+        command = [
+            program,
+            "--env-file",
+            empty.name,
+            "--profile",
+            "gpu",
+            "--profile",
+            "tpu",
+            "config",
+        ]
+        given = environment(**variables)
+        return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, env=given)
 
 
 def services(**variables):
