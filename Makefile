@@ -1,9 +1,10 @@
 PYTHON ?= python3
+PEERS ?= .venv/peers
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 DEVELOPED := .venv/.developed
 
-.PHONY: demo test faults accelerators tpu-compiler lint docs setup
+.PHONY: demo test faults accelerators tpu-compiler bench lint docs setup
 
 demo: $(INSTALLED)
 	$(BIN)/gradrail run examples/digits.yaml --out out/digits
@@ -19,6 +20,14 @@ accelerators:
 
 tpu-compiler:
 	PYTHON=$(PYTHON) tests/accelerators/run compiler
+
+bench: $(DEVELOPED) $(PEERS)/.installed
+	PEERS=$(PEERS) tests/support/isolated $(BIN)/python -m benchmarks.speed $(PARTS)
+
+$(PEERS)/.installed:
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install --quiet torch==2.13.0 jax==0.10.2 optax==0.2.9 mlflow==3.18.2 "ray[default]==2.61.0"
+	touch $@
 
 lint: $(DEVELOPED)
 	$(BIN)/ruff check .

@@ -246,10 +246,15 @@ class Client:
                     return
                 time.sleep(POLL_SECONDS)
 
-    def metrics(self, job: JobRef, *, superseded: bool = False) -> builtins.list[Step]:
-        """Every step so far. With `superseded`, also those that the job went back on."""
+    def metrics(
+        self, job: JobRef, *, superseded: bool = False, metrics: Iterable[str] = ()
+    ) -> builtins.list[Step]:
+        """Every step so far, with all its metrics or those named.
+
+        With `superseded`, also those that the job went back on.
+        """
         steps: builtins.list[Step] = []
-        query = {"limit": PAGE_SIZE, "superseded": superseded}
+        query = {"limit": PAGE_SIZE, "superseded": superseded, "metric": [*metrics]}
         for page in self._server.pages(MetricsPage, f"{_path(job)}/metrics", **query):
             if page.rewind_to is not None:
                 del steps[page.rewind_to :]

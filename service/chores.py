@@ -8,7 +8,7 @@ from functools import partial
 
 import httpx2
 
-from . import loose_ends, webhooks
+from . import history, loose_ends, webhooks
 from .context import Service
 from .queue import upkeep
 
@@ -36,6 +36,7 @@ class _Sweeper:
 def running(service: Service) -> Iterator[None]:
     stop = threading.Event()
     _repeat(partial(_tidy, service), stop, _TIDYING_SECONDS)
+    _repeat(partial(history.look_for_news, service), stop)
     sweeper = _repeat(_Sweeper(service), stop)
     with httpx2.Client() as http:
         if service.webhook_url:  # not waited for: a call cut short is made again after a restart

@@ -13,7 +13,9 @@ from sqlalchemy.orm import Session
 
 from gradrail._cli.options import DEFAULT_HOSTING
 from gradrail._spec.explain import show
+from gradrail.resources import FINISHED
 
+from .feeds import Entry, Feeds
 from .refusals import NotFound
 from .storage.database import Database
 from .storage.files import FileStore
@@ -42,6 +44,7 @@ class Service:
     telemetry: Telemetry = field(default_factory=Telemetry)
     clock: Callable[[], float] = time.time
     wakeups: Wakeups = field(default_factory=Wakeups)
+    feeds: Feeds = field(default_factory=Feeds)
 
     @contextmanager
     def transaction(self) -> Iterator["Transaction"]:
@@ -52,8 +55,8 @@ class Service:
                 transaction.watch(key)
         for note in transaction.afterwards:
             note()
-        for topic in transaction.news:
-            self.wakeups.announce(topic)
+        for job, entries in transaction.news.items():
+            self.feeds.tell(job.id, job.last_event, job.state in FINISHED, entries)
         for key in transaction.unwanted_files:
             try:
                 self.store.remove(key)
@@ -79,7 +82,7 @@ class Transaction:
     session: Session
     now: float
     # Acted on only after the commit.
-    news: set[str] = field(default_factory=set)
+    news: dict[JobRow, list[Entry]] = field(default_factory=dict)
     unwanted_files: list[str] = field(default_factory=list)
     afterwards: list[Callable[[], None]] = field(default_factory=list)
 

@@ -1,8 +1,8 @@
 """Reads a job's log: as pages of steps, alerts and printed lines, and as the event stream."""
 
 import re
-from collections.abc import Iterator
-from typing import NamedTuple
+import sys
+from collections.abc import Collection, Iterator
 
 from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
@@ -10,20 +10,15 @@ from sqlalchemy.orm import Session
 from gradrail._protocol import MAX_BLOCK_STEPS
 from gradrail._spec.explain import show
 from gradrail.errors import SpecError
-from gradrail.events import Metrics, Rewind
+from gradrail.events import Rewind
 from gradrail.resources import FINISHED, Alert, LogLine, MetricsPage, Page, Step
 
 from .context import Service, find_job
+from .feeds import Entry
 from .storage import blocks
 from .storage.tables import EventRow, JobRow, LogLineRow
 
 _ROWS_AT_ONCE = 100
-
-
-class Entry(NamedTuple):
-    number: int
-    type: str
-    json: str
 
 
 def read_cursor(cursor: str | None, parts: int = 1) -> list[int]:
@@ -37,7 +32,9 @@ def read_cursor(cursor: str | None, parts: int = 1) -> list[int]:
     return [int(part) for part in cursor.split(".")]
 
 
-def current_steps(session: Session, job: JobRow, after: int, limit: int) -> list[Step]:
+def current_steps(
+    session: Session, job: JobRow, after: int, limit: int, names: Collection[str] = ()
+) -> list[Step]:
     """Up to `limit` steps that follow step `after` on the current line of history."""
     through = after + limit
     rows = session.execute(
@@ -47,19 +44,22 @@ def current_steps(session: Session, job: JobRow, after: int, limit: int) -> list
         .order_by(EventRow.live_through)
     )
     parts = (
-        blocks.between(blocks.unpack(body), after, min(live or 0, through)) for body, live in rows
+        blocks.between(blocks.unpack(body, names), after, min(live or 0, through))
+        for body, live in rows
     )
     return [step for part in parts for step in blocks.steps(part)]
 
 
-def metrics(service: Service, job_id: str, after: str | None, limit: int) -> MetricsPage:
+def metrics(
+    service: Service, job_id: str, after: str | None, limit: int, names: Collection[str] = ()
+) -> MetricsPage:
     """The cursor holds the last event that the poller's steps reflect, and its last step."""
     known_event, held = read_cursor(after, 2)
     with service.database.reading() as session:
         job = find_job(session, job_id)
         rewinds = session.scalars(_events(job, known_event).filter_by(type="rewind"))
         kept = min([held, *(Rewind.model_validate_json(row.body).to_step for row in rewinds)])
-        items = current_steps(session, job, kept, limit)
+        items = current_steps(session, job, kept, limit, names)
     return MetricsPage.model_construct(
         items=items,
         next=f"{job.last_event}.{kept + len(items)}",
@@ -108,26 +108,29 @@ def log_lines(service: Service, job_id: str, after: str | None, limit: int) -> P
 
 def is_drained(service: Service, job_id: str, after: int) -> bool:
     with service.database.reading() as session:
-        return _drained(find_job(session, job_id), after)
-
-
-def entries(service: Service, job_id: str, after: int) -> tuple[list[Entry], bool]:
-    """The next few entries, and whether they are the last there will ever be."""
-    with service.database.reading() as session:
         job = find_job(session, job_id)
-        rows = session.scalars(_events(job, after).limit(_ROWS_AT_ONCE)).all()
-    return [_entry(row) for row in rows], _drained(job, rows[-1].number if rows else after)
-
-
-def _drained(job: JobRow, after: int) -> bool:
     return job.state in FINISHED and after >= job.last_event
 
 
-def _entry(row: EventRow) -> Entry:
-    if row.type != "metrics":
-        return Entry(row.number, row.type, row.body.decode())
-    items = blocks.steps(blocks.unpack(row.body))
-    return Entry(row.number, row.type, Metrics.model_construct(items=items).model_dump_json())
+def entries(service: Service, job_id: str, after: int) -> tuple[int, bool, list[Entry]]:
+    """The job's last event, whether it has finished, and the next few entries."""
+    with service.database.reading() as session:
+        job = find_job(session, job_id)
+        rows = session.scalars(_events(job, after).limit(_ROWS_AT_ONCE))
+        found = [Entry(row.number, row.type, row.body) for row in rows]
+    return job.last_event, job.state in FINISHED, found
+
+
+def look_for_news(service: Service) -> None:
+    """What other servers have added to the jobs that are streamed from this one."""
+    if watched := list(service.feeds.by_job):
+        query = select(JobRow.id, JobRow.last_event, JobRow.state).where(JobRow.id.in_(watched))
+        with service.database.reading() as session:
+            found = {
+                job_id: (last, state in FINISHED) for job_id, last, state in session.execute(query)
+            }
+        for job_id in watched:  # the streams of a deleted job must read it, to learn that
+            service.feeds.tell(job_id, *found.get(job_id, (sys.maxsize, True)))
 
 
 def _events(job: JobRow, after: int) -> Select[EventRow]:

@@ -36,6 +36,8 @@ class _Server(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._service.wakeups.close()
+        for feed in self._service.feeds.by_job.values():
+            feed.wake()
         await super().shutdown(sockets)
 
 

@@ -1,36 +1,33 @@
-"""Wakes waiting requests when this server changes what they wait for.
+"""Wakes the claims that wait for a job when this server queues one.
 
-Only an optimisation: waiters also look for themselves, which is how they see another server's work.
+Only an optimisation: they also look for themselves, which is how they see another server's work.
 """
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 
-QUEUE = "the queue"  # every other topic is a job's id
 _LOOK_SECONDS = 0.4
 
 
 class Wakeups:
     def __init__(self) -> None:
-        self._waiters: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
+        self._waiters: set[asyncio.Event] = set()
         self._loop: asyncio.AbstractEventLoop | None = None
         self.closing = False
 
-    def announce(self, topic: str) -> None:
+    def announce(self) -> None:
         """Safe to call from any thread."""
-        if self._loop and not self.closing and topic in self._waiters:
-            self._loop.call_soon_threadsafe(self._wake, topic)
+        if self._loop and not self.closing and self._waiters:
+            self._loop.call_soon_threadsafe(self._wake)
 
     def close(self) -> None:
-        """Tells streams and long polls to end, so that they do not hold up a shutdown."""
+        """Tells long polls to end, so that they do not hold up a shutdown."""
         self.closing = True
-        for topic in self._waiters:
-            self._wake(topic)
+        self._wake()
 
     @contextmanager
-    def listening(self, topic: str) -> Iterator[Callable[[], Awaitable[None]]]:
+    def listening(self) -> Iterator[Callable[[], Awaitable[None]]]:
         """Yields a function that waits for news. News since its last call ends the wait at once."""
         self._loop, news = asyncio.get_running_loop(), asyncio.Event()
 
@@ -39,14 +36,12 @@ class Wakeups:
                 await asyncio.wait_for(news.wait(), _LOOK_SECONDS)
             news.clear()
 
-        self._waiters[topic].add(news)
+        self._waiters.add(news)
         try:
             yield wait
         finally:
-            self._waiters[topic].remove(news)
-            if not self._waiters[topic]:
-                del self._waiters[topic]
+            self._waiters.remove(news)
 
-    def _wake(self, topic: str) -> None:
-        for news in self._waiters.get(topic, ()):
+    def _wake(self) -> None:
+        for news in self._waiters:
             news.set()

@@ -12,7 +12,6 @@ from .. import datasets
 from ..context import Service, Transaction
 from ..refusals import Forbidden, NotFound
 from ..storage.tables import JobRow, WorkerRow
-from ..wakeups import QUEUE
 from . import budgets, checkpoints, gangs, placement, states, tunings
 
 
@@ -85,7 +84,7 @@ def _lease_next(
         if job := tx.session.scalar(query.execution_options(populate_existing=True)):
             _lease(tx, job, members := [worker, *gang.idle[: hosts - 1]], key)
             gangs.seat_all(tx, job, members)
-            tx.news.add(QUEUE)
+            tx.afterwards.append(tx.service.wakeups.announce)
     return job
 
 

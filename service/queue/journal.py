@@ -13,6 +13,7 @@ from gradrail.resources import Alert, Step
 
 from .. import webhooks
 from ..context import Transaction
+from ..feeds import Entry
 from ..storage import blocks, summaries
 from ..storage.tables import EventRow, JobRow, LogLineRow
 
@@ -119,7 +120,7 @@ def _append(
             live_through=live_through,
         )
     )
-    tx.news.add(job.id)
+    tx.news.setdefault(job, []).append(Entry(job.last_event, kind, body))
 
 
 def _as_json(step: Step) -> Step:

@@ -146,8 +146,9 @@ def _renew(tx: Transaction, job: JobRow) -> None:
     job.device_seconds += silence * job.replicas_in_use
     if job.stalls_at and silence > tx.service.lease_seconds:
         job.stalls_at += silence  # the server was away, and the steps made meanwhile are to come
+    if int(tx.now * 2) != int((job.heard_at or 0) * 2):  # twice a second is enough for any lease
+        _note_seen(tx, job.worker_id)
     job.heard_at = tx.now
-    _note_seen(tx, job.worker_id)
 
 
 def _take(tx: Transaction, job: JobRow, message: Block | Raised | Applied | Saved | Ended) -> None:

@@ -11,7 +11,6 @@ from gradrail.resources import FINISHED, JobState
 from ..context import Transaction
 from ..refusals import Conflict
 from ..storage.tables import JobRow, SeatRow
-from ..wakeups import QUEUE
 from . import journal
 
 logger = logging.getLogger(__name__)
@@ -44,7 +43,7 @@ def move(
         if job.hosts > 1:
             tx.session.execute(delete(SeatRow).filter_by(job=job.number))
     if state == "queued":
-        tx.news.add(QUEUE)
+        tx.afterwards.append(tx.service.wakeups.announce)
     if state in FINISHED:
         job.finished_at = tx.now
     change = StateChange(

@@ -67,6 +67,8 @@ def _each_leased(
 def _victims(service: Service) -> list[JobRow]:
     """The running jobs that must stop so that waiting jobs of higher priority can be placed."""
     with service.database.reading() as session:
+        if not session.scalar(select(JobRow.number).filter_by(state="queued").limit(1)):
+            return []
         workers = placement.fleet(service, session)
         kinds = {
             (w.accelerator, w.replicas, w.only_job, *w.networks, *w.uri_prefixes): w

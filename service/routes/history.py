@@ -16,6 +16,8 @@ from gradrail.errors import SpecError
 from gradrail.resources import Alert, Chart, LogLine, MetricsPage, Page
 
 from .. import charts, export, history, tokens
+from ..context import Service
+from ..feeds import Entry, Feed
 from ..refusals import Refusal, TooMany
 from ..storage.files import chunks
 from .access import Secret
@@ -33,7 +35,7 @@ def _window(
     ] = 0,
     to_step: Annotated[int, Query(ge=0, le=MAX_STEPS, description="And the last.")] = MAX_STEPS,
     metric: Annotated[
-        tuple[str, ...], Query(max_length=100, description="And the metrics. May be repeated.")
+        tuple[str, ...], Query(max_length=100, description="Only this metric. May be repeated.")
     ] = (),
 ) -> charts.Window:
     if from_step > to_step:
@@ -75,11 +77,13 @@ def poll_metrics(
         return StreamingResponse(rows, media_type="text/csv", headers=name)
     if points:
         found = to_json(charts.chart(service, job_id, points, window, superseded))
-    elif window != charts.Window():
-        raise SpecError.at("", "A range or a `metric` needs `points` or `format=csv`. Add one.")
+    elif window != charts.Window(names=() if superseded else window.names):
+        what = "A range, or `metric` with `superseded`,"
+        raise SpecError.at("", f"{what} needs `points` or `format=csv`. Add one.")
+    elif superseded:
+        found = to_json(history.all_metrics(service, job_id, after, limit))
     else:
-        read = history.all_metrics if superseded else history.metrics
-        found = read(service, job_id, after, limit).model_dump_json().encode()
+        found = to_json(history.metrics(service, job_id, after, limit, window.names))
     return Response(found, media_type="application/json")
 
 
@@ -112,6 +116,16 @@ def _stream_start(
     return start
 
 
+async def _read(service: Service, job_id: str, feed: Feed, last: int) -> list[Entry]:
+    async with feed.reading:  # so that the job's other streams find it in the feed
+        if not (entries := feed.since(last)):
+            latest, finished, entries = await run_in_threadpool(
+                history.entries, service, job_id, last
+            )
+            feed.take(latest, finished, entries)
+    return entries
+
+
 async def _one_of_few(service: TheService) -> AsyncIterator[None]:
     if service.open_streams >= service.max_streams:
         raise TooMany(
@@ -140,15 +154,16 @@ async def stream_events(
     The types are `state`, `metrics`, `alert`, `checkpoint`, `tuned` and `rewind`.
     """
     # The client comes back for the rest, and is then told the cause.
-    with service.wakeups.listening(job_id) as news, suppress(Refusal, *DATABASE_FAILURES):
-        drained, checked_at = False, time.monotonic()
-        while not drained and not service.wakeups.closing:
+    with service.feeds.following(job_id) as feed, suppress(Refusal, *DATABASE_FAILURES):
+        checked_at = time.monotonic()
+        while not (service.wakeups.closing or (feed.finished and last >= feed.latest)):
             if time.monotonic() > checked_at + _RECHECK_SECONDS:
                 await run_in_threadpool(tokens.identify, service, secret)
                 checked_at = time.monotonic()
-            entries, drained = await run_in_threadpool(history.entries, service, job_id, last)
+            if not (entries := feed.since(last)) and 0 < feed.latest <= last:
+                await feed.wait(1)
+            elif not entries:
+                entries = await _read(service, job_id, feed, last)
             for entry in entries:
                 yield ServerSentEvent(id=str(entry.number), event=entry.type, raw_data=entry.json)
                 last = entry.number
-            if not entries:
-                await news()

@@ -12,7 +12,6 @@ from gradrail._spec.base import IDENTIFIER, MAX_STEPS
 
 from ..queue import claims, reports
 from ..storage.files import chunks
-from ..wakeups import QUEUE
 from .access import TheCaller
 from .inputs import JobId, TheService, json_body, spooled
 
@@ -39,7 +38,7 @@ async def claim_job(
 ) -> Assignment | Response:
     claim = await json_body(Claim, request, _MAX_CLAIM_BYTES)
     deadline = time.monotonic() + claim.wait_seconds
-    with service.wakeups.listening(QUEUE) as news:
+    with service.wakeups.listening() as news:
         # A job given to a worker that has hung up would be lost for a whole lease.
         while not service.wakeups.closing and not await request.is_disconnected():
             if assignment := await run_in_threadpool(claims.claim, service, claim, caller.token):

@@ -1,8 +1,10 @@
 """How a block of steps is stored: a JSON header line, then float64 columns, deflated together."""
 
 import json
-import struct
 import zlib
+from collections.abc import Collection
+
+import numpy as np
 
 from gradrail._protocol import Block
 from gradrail.resources import Step
@@ -10,16 +12,22 @@ from gradrail.resources import Step
 
 def pack(block: Block) -> bytes:
     header = json.dumps([block.first_step, *block.columns], separators=(",", ":"))
-    values = [value for column in block.columns.values() for value in column]
-    return zlib.compress(header.encode() + b"\n" + struct.pack(f"<{len(values)}d", *values), 1)
+    values = np.array(list(block.columns.values()), "<f8")
+    return zlib.compress(header.encode() + b"\n" + values.tobytes(), 1)
 
 
-def unpack(packed: bytes) -> Block:
+def unpack(packed: bytes, wanted: Collection[str] = ()) -> Block:
+    """With only the `wanted` metrics, if any are named."""
     header, _, body = zlib.decompress(packed).partition(b"\n")
     first_step, *names = json.loads(header)
-    values = list(struct.unpack(f"<{len(body) // 8}d", body))
-    length = len(values) // len(names)
-    columns = {name: values[i * length : (i + 1) * length] for i, name in enumerate(names)}
+    values = np.frombuffer(body, "<f8").reshape(len(names), -1)
+    columns = {
+        name: row.tolist()
+        for name, row in zip(names, values, strict=True)
+        if not wanted or name in wanted
+    }
+    if not columns:  # its steps are still there
+        columns["step"] = [*range(first_step, first_step + values.shape[1])]
     return Block.model_construct(first_step=first_step, columns=columns)
 
 

@@ -1,11 +1,15 @@
 import json
 import math
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
 from gradrail import Client
 from gradrail._protocol import MAX_BLOCK_STEPS, Block
 from gradrail._spec import parse_spec
+from gradrail.service.feeds import Feeds
 from gradrail.service.queue import steering
 from gradrail.service.server import serving
 from tests.support.specs import tiny
@@ -133,3 +137,34 @@ def test_log_lines_come_back_in_order_and_a_nul_does_no_harm(submit, worker, cli
     worker.repeat()
     worker.report(log=["a\0b"])
     assert [line.text for line in client.logs(job)] == [*map(str, range(1500)), "a\ufffdb"]
+
+
+def test_a_page_can_leave_out_the_other_metrics(submit, worker, client):
+    job = submit()
+    worker.claim()
+    worker.train(2)
+    worker.train(1, rare=0.5)
+    assert client.metrics(job, metrics=["rare"]) == [
+        {"step": 1},
+        {"step": 2},
+        {"step": 3, "rare": 0.5},
+    ]
+
+
+def test_streams_that_share_a_feed_each_get_every_event_once(service, submit, worker, client):
+    elsewhere = replace(service, feeds=Feeds())  # another server on the same database
+    job = submit(steps=1000)
+    worker.claim()
+    with ThreadPoolExecutor() as pool:
+        streams = []
+        for burst in (1, 40, 3, 1, 20, 2):
+            streams.append(pool.submit(list, client.watch(job)))
+            worker.service = elsewhere if burst % 2 else service
+            worker.report(
+                *(Block(first_step=worker.step + n + 1, columns={"a": [1]}) for n in range(burst))
+            )
+            worker.step += burst
+            time.sleep(0.1)
+        worker.service = elsewhere
+        worker.end("error")
+        assert [[int(e.id) for e in stream.result()] for stream in streams] == [[*range(1, 71)]] * 6

@@ -1,0 +1,68 @@
+"""Gradrail's trainer with no worker or server. The second argument is a precision."""
+
+import shutil
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from gradrail._protocol import DATASET_FILE, Assignment
+from gradrail._spec import parse_spec
+from gradrail.resources import Dataset
+
+from .works import BETAS, CRITIC_STEPS, LEARNING_RATE, PENALTY_WEIGHT, WORKS
+
+
+def spec_of(name, precision, folder):
+    """The demo is itself. Clipping, the guard, evaluation and checkpoints are the defaults."""
+    work, spec = WORKS[name], {"task": "wgan", "steps": 10**9, "precision": precision}
+    if name == "digits":
+        return {**spec, "data": {"builtin": "digits"}}
+    np.save(path := Path(folder, f"{name}.npy"), work.data())
+    is_mlp = work.architecture == "mlp"
+    return spec | {
+        "data": {"path": str(path), "kind": "points" if is_mlp else "images"},
+        "model": {
+            "architecture": work.architecture,
+            "width": work.width,
+            "latent": work.latent,
+            "depth": 3 if is_mlp else 2,
+        },
+        "batch_size": work.batch,
+        "critic_steps": CRITIC_STEPS,
+        "lipschitz": {"weight": PENALTY_WEIGHT},
+        "optimizer": {"learning_rate": LEARNING_RATE, "beta1": BETAS[0], "beta2": BETAS[1]},
+    }
+
+
+def steps_trained(spec, folder):
+    """Yields the step reached after each block."""
+    from gradrail.trainer.loop import train
+
+    uploads = {}
+    if path := spec["data"].get("path"):
+        Path(folder, DATASET_FILE).symlink_to(path)
+        uploads[DATASET_FILE] = Dataset(id="0", filename="data.npy", size=0, kind="", created_at=0)
+        spec = {**spec, "data": {"dataset": "0", "kind": spec["data"]["kind"]}}
+    for message in train(
+        Assignment(spec=parse_spec(spec).model_dump(mode="json"), datasets=uploads), Path(folder)
+    ):
+        if message.type == "block":
+            yield message.last_step
+        elif message.type == "saved":
+            shutil.rmtree(Path(folder, str(message.step)))
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        answers, sys.stdout = sys.stdout, sys.stderr
+        steps = steps_trained(spec_of(*sys.argv[1:], scratch), scratch)
+        step = next(reached for reached in steps if reached > 5)
+        print("ready", file=answers, flush=True)
+        for line in sys.stdin:
+            began, first = time.perf_counter(), step
+            while time.perf_counter() - began < float(line):
+                step = next(steps)
+            print((step - first) / (time.perf_counter() - began), file=answers, flush=True)

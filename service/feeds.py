@@ -1,0 +1,91 @@
+"""Hands a job's new events to all of its streams, without each reading the database for them.
+
+Only a short cut: whatever a feed lacks is read from the log, which is how another server's events
+arrive.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+from gradrail.events import Metrics
+
+from .storage import blocks
+
+_KEPT_ENTRIES = 16
+
+
+@dataclass
+class Entry:
+    number: int
+    type: str
+    body: bytes
+
+    @cached_property
+    def json(self) -> str:
+        if self.type != "metrics":
+            return self.body.decode()
+        return Metrics.model_construct(
+            items=blocks.steps(blocks.unpack(self.body))
+        ).model_dump_json()
+
+
+class Feed:
+    """Used on the event loop alone."""
+
+    def __init__(self) -> None:
+        self.latest, self.finished = 0, False
+        """The last event that is known to exist, and whether no more will come."""
+        self.reading, self.streams = asyncio.Lock(), 0
+        self._recent: deque[Entry] = deque(maxlen=_KEPT_ENTRIES)
+        self._news = asyncio.Event()
+
+    def take(self, latest: int, finished: bool, entries: Sequence[Entry] = ()) -> None:
+        for entry in entries:
+            if self._recent and entry.number > self._recent[-1].number + 1:
+                self._recent.clear()
+            if not self._recent or entry.number > self._recent[-1].number:
+                self._recent.append(entry)
+        if (latest, finished) > (self.latest, self.finished):
+            self.latest, self.finished = latest, finished
+            self.wake()
+
+    def since(self, last: int) -> list[Entry]:
+        """What follows event `last`, if it is here."""
+        is_here = self._recent and self._recent[0].number <= last + 1
+        return [entry for entry in self._recent if is_here and entry.number > last]
+
+    def wake(self) -> None:
+        self._news.set()
+        self._news = asyncio.Event()
+
+    async def wait(self, seconds: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._news.wait()
+
+
+class Feeds:
+    def __init__(self) -> None:
+        self.by_job: dict[str, Feed] = {}
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    def tell(self, job_id: str, latest: int, finished: bool, entries: Sequence[Entry] = ()) -> None:
+        """Safe to call from any thread, after the commit."""
+        if self._loop and (feed := self.by_job.get(job_id)):
+            with suppress(RuntimeError):  # the server has stopped
+                self._loop.call_soon_threadsafe(feed.take, latest, finished, entries)
+
+    @contextmanager
+    def following(self, job_id: str) -> Iterator[Feed]:
+        self._loop, feed = asyncio.get_running_loop(), self.by_job.setdefault(job_id, Feed())
+        feed.streams += 1
+        try:
+            yield feed
+        finally:
+            feed.streams -= 1
+            if not feed.streams:
+                del self.by_job[job_id]
