@@ -21,6 +21,7 @@ from gradrail._protocol import Assignment, Commands, Ended, Site
 from .errors import InputError
 
 _MAX_ERROR_CHARACTERS = 2000
+_SOMETIMES_NEEDED = ("sklearn.datasets", "gradrail._accounting")
 
 
 def main(descriptor: int, folder: Path, site: Site) -> None:
@@ -41,7 +42,11 @@ def main(descriptor: int, folder: Path, site: Site) -> None:
     with os.fdopen(descriptor, "w", buffering=1, encoding="utf-8") as pipe:
         try:
             # The slow imports, done while there is no job to wait for them.
-            import_module("sklearn" if site.import_takes_device else ".loop", __package__)
+            if not site.import_takes_device:
+                import_module(".loop", __package__)
+            for module in _SOMETIMES_NEEDED:
+                if lines.empty():
+                    import_module(module)
             assignment = Assignment.model_validate_json(lines.get())
             from .loop import train
 

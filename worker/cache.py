@@ -10,6 +10,7 @@ from pathlib import Path
 from gradrail._files import describe_file, make_folder
 from gradrail.errors import GradrailError
 
+_KINDS = ("dataset", "index", "programs")
 MAX_BYTES = 32 * 2**30
 # Workers may share the folder, and one of them may be about to open what another would remove.
 _IN_USE_SECONDS = 3600
@@ -45,7 +46,7 @@ class Cache:
 
     def _trim(self) -> None:
         """Removes what was used longest ago."""
-        paths = [*self.folder.glob("dataset-*"), *self.folder.glob("index-*")]
+        paths = [path for kind in _KINDS for path in self.folder.glob(f"{kind}-*")]
         files, total = {path: path.stat() for path in paths}, 0
         for path in sorted(files, key=lambda path: -files[path].st_mtime):
             total += files[path].st_size

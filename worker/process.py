@@ -15,6 +15,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from gradrail._protocol import MAX_LINE_CHARACTERS, Message, Site
 
+from . import programs
 from .devices import Offer
 
 _MESSAGE: TypeAdapter[Message] = TypeAdapter(Message)
@@ -29,6 +30,7 @@ class TrainerProcess:
         reading, writing = os.pipe()
         self._messages = os.fdopen(reading, "rb")
         arguments = [str(writing), str(self.folder), offer.at(site).model_dump_json()]
+        caching = programs.variables(self.folder) if offer.kind == "cpu" else {}
         try:
             self._process = subprocess.Popen(
                 [sys.executable, "-Pu", "-m", "gradrail.trainer", *arguments],
@@ -37,7 +39,7 @@ class TrainerProcess:
                 stderr=subprocess.STDOUT,
                 pass_fds=[writing],
                 process_group=0,
-                env=offer.environment(self.folder),
+                env=offer.environment(self.folder) | caching,
                 encoding="utf-8",
                 errors="replace",
             )

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from gradrail._cli.lifetime import Shutdown
 from gradrail._cli.options import Hardware, Membership, Provision
-from gradrail._protocol import Claim, Site, WorkerInfo
+from gradrail._protocol import Assignment, Claim, Site, WorkerInfo
 from gradrail._spec.base import IDENTIFIER_RULE
 from gradrail.errors import GradrailError
 
@@ -21,6 +21,7 @@ from .cache import Cache, default_folder
 from .link import GaveUp, Link
 from .peering import Berth
 from .process import TrainerProcess
+from .programs import Programs
 
 logger = logging.getLogger(__name__)
 
@@ -87,12 +88,23 @@ class Worker:
                 if job := link.claim(claim, shutdown.asked):
                     fields = {"fields": {"job": job.job_id, "attempt": job.attempt}}
                     logger.info("An attempt started.", extra=fields)
-                    # The next spare starts after the first step, so as not to slow compilation.
-                    attempt = Attempt(link, job, self._take_spare(), shutdown, self._cache)
-                    ending = attempt.run(prepare)
+                    ending = self._attempt(link, job, shutdown, prepare)
                     self._berth.release()
                     logger.info("An attempt ended: %s", ending, extra=fields)
         link.leave(info.id)
+
+    def _attempt(
+        self, link: Link, job: Assignment, shutdown: Shutdown, prepare: Callable[[], None]
+    ) -> str:
+        trainer = self._take_spare()
+        compiled = Programs(self._cache.folder, self._info.build, job, trainer.folder)
+        compiled.restore()
+
+        def on_first_step() -> None:
+            compiled.keep()
+            prepare()  # the next spare starts only now, so as not to slow compilation
+
+        return Attempt(link, job, trainer, shutdown, self._cache).run(on_first_step)
 
     def _reachable(self, url: str) -> WorkerInfo:
         """With the address that lets it join a gang. A TPU's worker never does."""

@@ -224,7 +224,9 @@ def ray(cluster):
     def settle():
         eventually(lambda: len(trainers(worker)) == 1 and not trainers(worker)[0].cpu_percent(1))
 
-    def ours():
+    def ours(*, is_new):
+        for archive in cluster.folder.glob("gradrail/programs-*") if is_new else ():
+            archive.unlink()
         settle()
         began, job = time.perf_counter(), client.submit("examples/digits.yaml")
         next(event for event in client.watch(job) if event.type == "metrics")
@@ -243,10 +245,15 @@ def ray(cluster):
         )
         return taken
 
+    kinds = {
+        "new network": partial(ours, is_new=True),
+        "known network": partial(ours, is_new=False),
+    }
     with peer_server(
         port, "/api/version", peer("ray"), "start", *options, "--disable-usage-stats"
     ) as http:
-        found = take_turns({"Ray": theirs, "Gradrail": ours}, 5)
+        found = take_turns({"Ray": theirs, **kinds}, 5)
     for who, values in found.items():
         judge(f"{who}, seconds to the first step", spread(values))
-    ratio("first step, times faster", *found.values(), least=2)
+    for kind in kinds:
+        ratio(f"first step of a {kind}, times faster", found["Ray"], found[kind], least=2)

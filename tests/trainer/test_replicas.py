@@ -12,10 +12,10 @@ from gradrail.trainer.data.batches import Batches, Epochs
 from gradrail.trainer.devices import make_strategy
 from gradrail.trainer.plan import Plan
 from gradrail.trainer.step.engine import Engine, Feed
-from gradrail.trainer.tasks import make_task
+from gradrail.trainer.tasks import make_task, wgan
 from tests.support.data import people, read_builtin
-from tests.support.specs import tiny
-from tests.support.training import assert_replicas_agree
+from tests.support.specs import AGREEMENT, tiny, untimed
+from tests.support.training import Run, assert_replicas_agree
 
 PENALTY = {"method": "gradient_penalty"}
 WEIGHT_CLIPPING = {"method": "weight_clipping", "limit": 0.2}
@@ -75,3 +75,15 @@ def test_a_nan_on_one_replica_changes_nothing_on_any():
     assert states() == before == [before[0]] * 3
     engine.run(feed(3))
     assert before != states() == [states()[0]] * 3
+
+
+def test_the_dcgan_without_xla_makes_the_same_updates_and_resumes_exactly(tmp_path, monkeypatch):
+    spec = tiny(**AGREEMENT, model={"architecture": "dcgan", "width": 4}, checkpoints={"every": 5})
+    plain = Run(spec, tmp_path / "plain")
+    resumed = Run(spec, tmp_path / "resumed", after=(plain, 5))
+    assert untimed(resumed.steps) == untimed(plain.steps[5:])
+    monkeypatch.setattr(wgan, "Dcgan", type(None))
+    compiled = Run(spec, tmp_path / "compiled")
+    assert untimed(compiled.steps) != untimed(plain.steps)
+    for name in ("critic/loss", "generator/loss", "critic/grad_norm"):
+        np.testing.assert_allclose(plain.column(name), compiled.column(name), 1e-4, 1e-6)

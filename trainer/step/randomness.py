@@ -13,7 +13,11 @@ class Draws:
     Each draw is made for the whole batch and then cut, so the number of replicas changes nothing.
     """
 
-    def __init__(self, key: tf.Tensor, positions: tf.Tensor, batch_size: int) -> None:
+    def __init__(
+        self, key: tf.Tensor, positions: tf.Tensor, batch_size: int, *, compile_each: bool = False
+    ) -> None:
+        """`compile_each` gives a plain graph the numbers that XLA would draw."""
+        self._compile_each = compile_each
         self._key, self._positions, self._batch_size = key[:2], positions, batch_size
 
     def normal(self, purpose: str, batches: int, shape: Sequence[int]) -> tf.Tensor:
@@ -35,7 +39,9 @@ class Draws:
     def _draw(
         self, sampler: Callable[..., tf.Tensor], purpose: str, batches: int, shape: Sequence[int]
     ) -> tf.Tensor:
-        values = sampler(
-            [batches, self._batch_size, *shape], seed=self._seed(purpose), alg="philox"
-        )
-        return tf.gather(values, self._positions, axis=1)
+        def draw(seed: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
+            values = sampler([batches, self._batch_size, *shape], seed=seed, alg="philox")
+            return tf.gather(values, positions, axis=1)
+
+        run = tf.function(draw, jit_compile=True, autograph=False) if self._compile_each else draw
+        return run(self._seed(purpose), self._positions)

@@ -72,8 +72,10 @@ class Step:
         self._spec, self._target, compiled = spec, target, partial(_Compiled, jit=target.jit)
         self._private = spec.networks[0] if spec.privacy else None
         self._settings = {network: spec.settings(network) for network in task.networks}
-        self._prepare = compiled(self._prepare_inputs)
-        self._share = {name: compiled(partial(self._packed_share, name)) for name in task.networks}
+        self._plain_layers = target.jit and target.on_cpu and task.is_faster_without_xla
+        layers = partial(_Compiled, jit=False) if self._plain_layers else compiled
+        self._prepare = layers(self._prepare_inputs)
+        self._share = {name: layers(partial(self._packed_share, name)) for name in task.networks}
         self._apply = {name: compiled(partial(self._apply_packed, name)) for name in task.networks}
         self._whole = compiled(self._step)
         self._summed: dict[str, list[str]] = {}
@@ -109,7 +111,7 @@ class Step:
         run: Callable[..., tuple[State, dict[str, tf.Tensor]]]
         # The all-reduce stays outside XLA. One replica has none, so its step can be one program.
         fused = self._replicas == 1 and sum(self._task.phases.values()) <= _MAX_FUSED_UPDATES
-        run = self._whole if fused else self._step
+        run = self._whole if fused and not self._plain_layers else self._step
         return run(state, shard, key, controls)
 
     def _step(
@@ -143,7 +145,7 @@ class Step:
         return losses
 
     def _prepare_inputs(self, flat: dict[str, tf.Tensor], shard: Shard, key: tf.Tensor) -> Any:
-        draws = Draws(key, shard.positions, self._batch_size)
+        draws = Draws(key, shard.positions, self._batch_size, compile_each=self._plain_layers)
         return self._task.inputs(self.split(flat), shard.batches, draws)
 
     def _packed_share(

@@ -30,6 +30,9 @@ class Task(ABC):
     """The networks of which a running average is kept."""
     needs_whole_batch: bool = False
     """Whether an example's loss depends on its place in the batch, or on the others in it."""
+    is_faster_without_xla: bool = False
+    """On a CPU, where oneDNN has the better convolutions. Its graph must add no three tensors
+    at once: TensorFlow does that in an order that varies, so recovery would not be exact."""
     takes_stacked_weights: bool = False
     """Whether `measure` also takes a copy of the weights for each example, along a first axis."""
 

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import tensorflow as tf
 
 from gradrail._protocol import Site
+from gradrail._spec.networks import Dcgan
 from gradrail._spec.wgan import GradientPenalty, WganSpec
 
 from ..data.dataset import Dataset
@@ -63,6 +64,9 @@ class Wgan(Task):
         self._callers = {name: Caller(model) for name, model in self.networks.items()}
         self._is_random = any(caller.is_random for caller in self._callers.values())
         self.needs_whole_batch = self._is_random or bool(self._pair.coupled)
+        self.is_faster_without_xla = isinstance(spec.model, Dcgan) and not (
+            spec.privacy or data.encoding.classes
+        )
         self.phases = {"critic": spec.critic_steps, "generator": 1}
         self.batches_per_step = spec.critic_steps
         self.average_decay = {"generator": spec.ema.decay}
