@@ -1,9 +1,10 @@
 """What the server, a worker and its trainer say to one another. Versioned, and not public."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field, PlainSerializer, TypeAdapter, model_validator
 
 from ._spec.base import MAX_STEPS, Identifier, Label
 from ._spec.data import Address
@@ -19,6 +20,14 @@ MODEL_FILE, ENCODING_FILE = "model.keras", "data.json"
 MAX_BLOCK_STEPS = 200
 MAX_LINE_CHARACTERS = 4000
 
+_NUMBERS = TypeAdapter(list[Number])
+
+
+def _spelt(column: list[float]) -> Any:
+    return column if math.isfinite(sum(column)) else _NUMBERS.dump_python(column, mode="json")
+
+
+Numbers = Annotated[list[float], PlainSerializer(_spelt, Any, "json")]
 StepNumber = Annotated[int, Field(ge=0, le=MAX_STEPS)]
 
 
@@ -196,7 +205,7 @@ class Block(Resource):
 
     type: Literal["block"] = "block"
     first_step: StepNumber
-    columns: dict[Label, Annotated[list[Number], Field(min_length=1, max_length=MAX_BLOCK_STEPS)]]
+    columns: dict[Label, Annotated[Numbers, Field(min_length=1, max_length=MAX_BLOCK_STEPS)]]
 
     @model_validator(mode="after")
     def _is_rectangular(self) -> "Block":

@@ -13,6 +13,7 @@ from .context import Service
 from .routes import (
     access,
     datasets,
+    events,
     groups,
     history,
     jobs,
@@ -25,6 +26,7 @@ from .routes import (
     tokens,
 )
 from .routes.gate import Gate
+from .routes.intake import Intake
 
 _DESCRIPTION = """\
 Post a job spec, follow every step, and steer the job while it runs.
@@ -62,14 +64,15 @@ def create_app(service: Service) -> FastAPI:
             "default": {"model": Problem, "description": "Any other error."},
         },
     )
-    app.state.service = service
+    app.state.service, app.state.intake = service, Intake(service)
+    app.state.reporters = {}
     problems.install(app)
     app.add_middleware(Gate, service=service)
-    clients = (jobs, steering, history, results, groups, specs, datasets, operations)
+    clients = (jobs, steering, history, events, results, groups, specs, datasets, operations)
     for check, modules in (
+        (access.worker, [protocol]),  # first, because routes are tried in order
         (access.client, clients),
         (access.admin, [tokens]),
-        (access.worker, [protocol]),
     ):
         for module in modules:
             app.include_router(module.router, dependencies=[Depends(check)], responses=_GUARDED)

@@ -11,6 +11,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 
+from fastapi.sse import format_sse_event
+
 from gradrail.events import Metrics
 
 from .storage import blocks
@@ -25,12 +27,14 @@ class Entry:
     body: bytes
 
     @cached_property
-    def json(self) -> str:
-        if self.type != "metrics":
-            return self.body.decode()
-        return Metrics.model_construct(
-            items=blocks.steps(blocks.unpack(self.body))
-        ).model_dump_json()
+    def frame(self) -> bytes:
+        """As a Server-Sent Event."""
+        if self.type == "metrics":
+            items = blocks.steps(blocks.unpack(self.body))
+            data = Metrics.model_construct(items=items).model_dump_json()
+        else:
+            data = self.body.decode()
+        return format_sse_event(data_str=data, event=self.type, id=str(self.number))
 
 
 class Feed:

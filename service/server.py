@@ -1,10 +1,12 @@
 """Runs the application under uvicorn."""
 
+import gc
 import ipaddress
 import logging
 import re
 import secrets
 import socket
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -59,6 +61,9 @@ def hosted(hosting: Hosting) -> Iterator[tuple[str, str]]:
     """Yields the URL, and a token that only this process knows."""
     service = open_service(hosting)
     service.own_secret = secrets.token_urlsafe(32)
+    # A thread gives way at each query, and by default would wait 5 ms for the busy event loop.
+    sys.setswitchinterval(0.0005)
+    gc.freeze()  # or each full collection would walk all that is imported, and stall every request
     with serving(service, hosting.host, hosting.port) as url:
         yield url, service.own_secret
 

@@ -2,7 +2,7 @@
 
 from typing import Any, BinaryIO
 
-from sqlalchemy import select
+from sqlalchemy import select, tuple_
 from sqlalchemy.orm import Session
 
 from gradrail._protocol import EPSILON, STATE_FILE
@@ -25,9 +25,15 @@ def job(service: Service, job_id: str) -> Job:
 def jobs(service: Service, after: str | None, limit: int, **wanted: str | None) -> Page[Job]:
     """Newest first."""
     filters = {field: value for field, value in wanted.items() if value}
-    query = select(JobRow).filter_by(**filters).order_by(JobRow.number.desc())
-    if after:
-        query = query.where(JobRow.number < read_cursor(after)[0])
+    before = read_cursor(after)[0] if after else 2**62
+    if state := filters.pop("state", None):
+        # As a range, or PostgreSQL would walk past every newer job of another state.
+        place = tuple_(JobRow.state, JobRow.number)
+        query = select(JobRow).where(JobRow.state >= state, place < (state, before))
+        query = query.order_by(JobRow.state.desc())
+    else:
+        query = select(JobRow).where(JobRow.number < before)
+    query = query.filter_by(**filters).order_by(JobRow.number.desc())
     with service.database.reading() as session:
         rows = list(session.scalars(query.limit(limit + 1)))
         items = describe(service, session, rows[:limit])

@@ -41,7 +41,7 @@ async def _listen(url, job, arrivals):
     writer.write(f"GET /jobs/{job}/events?after=2 HTTP/1.0\r\nHost: localhost\r\n\r\n".encode())
     try:
         while event := await reader.readuntil(b"\n\n"):
-            if step := re.search(rb'"step":(\d+)', event[:300]):
+            if step := re.search(rb'"step":(\d+)', event[:400]):
                 arrivals.append((int(step[1]), time.perf_counter()))
     finally:
         writer.close()

@@ -65,8 +65,8 @@ def fill_ours(home, job, steps, block_steps):
         open_service(Hosting(home=home)),
         [columns(block_steps, seed) for seed in range(50)],
     )
-    for start in range(0, steps, 1000):
-        with service.changing(job) as (tx, row):
+    with service.changing(job) as (tx, row):
+        for start in range(0, steps, 1000):
             rows = []
             for first in range(start + 1, start + 1001, block_steps):
                 block = Block.model_construct(first_step=first, columns=made[len(rows) % 50])
@@ -79,7 +79,7 @@ def fill_ours(home, job, steps, block_steps):
                 rows.append(
                     {"job": row.number, "type": "metrics", "attempt": 1, "created_at": 0, **own}
                 )
-            tx.session.execute(insert(EventRow), rows)
+            tx.session.execute(insert(EventRow.__table__), rows)
             summaries.extend(
                 tx.session,
                 row.number,
@@ -90,6 +90,7 @@ def fill_ours(home, job, steps, block_steps):
 
 def fill_theirs(path, run, steps):
     with closing(sqlite3.connect(path)) as database, database:
+        database.execute("PRAGMA cache_size = -1000000")
         rows = (
             (name, value, step, run, step)
             for name, values in columns(steps, 0).items()
@@ -129,8 +130,9 @@ def mlflow(cluster):
         ]
         made, logged = [columns(100, seed) for seed in range(200)], [0]
 
-        def our_rate():
-            return 20_000 / seconds(lambda: [ours.report(block) for block in made])
+        def our_rate(together):
+            reports = [made[start : start + together] for start in range(0, len(made), together)]
+            return 20_000 / seconds(lambda: [ours.report(*blocks) for blocks in reports])
 
         def their_batch(block):
             first, logged[0] = logged[0], logged[0] + MLFLOW_BATCH_STEPS
@@ -146,14 +148,19 @@ def mlflow(cluster):
         def their_rate():
             return 10 * MLFLOW_BATCH_STEPS / seconds(lambda: [*map(their_batch, made[:10])])
 
+        # Each side's largest batch: a worker sends up to 50 blocks that wait, and MLflow takes
+        # 1,000 values.
+        rates = {"Gradrail": partial(our_rate, 50), "MLflow": their_rate}
+        rates["Gradrail, a block a request"] = partial(our_rate, 1)
         before = [*map(size_of, files)]
-        found = take_turns({"Gradrail": our_rate, "MLflow": their_rate}, 5)
+        found = take_turns(rates, 5)
         for who, values in found.items():
             judge(
                 f"{who}, thousand steps ingested a second",
                 spread([value / 1000 for value in values]),
             )
-        ratio("ingestion / MLflow's", *found.values(), least=50)
+        ratio("ingestion / MLflow's", found["Gradrail"], found["MLflow"], least=50)
+        ratio("the same, a block a request", found["Gradrail, a block a request"], found["MLflow"])
         grown = [size_of(path) - size for path, size in zip(files, before, strict=True)]
         each = grown[0] / ours.step
         judge(

@@ -36,7 +36,7 @@ def alert(tx: Transaction, job: JobRow, kind: str, severity: str, message: str) 
 def record_steps(tx: Transaction, job: JobRow, block: Block) -> None:
     _append(tx, job, "metrics", blocks.pack(block), live_through=block.last_step)
     summaries.extend(tx.session, job.number, block)
-    [last] = blocks.steps(blocks.between(block, block.last_step - 1, block.last_step))
+    last: Step = {"step": block.last_step} | {name: row[-1] for name, row in block.columns.items()}
     evaluation = {name: value for name, value in job.latest.items() if name.startswith("eval/")}
     job.step, job.latest = block.last_step, {**evaluation, **_as_json(last)}
 

@@ -1,8 +1,9 @@
 """Takes in what a worker sends for the attempt that it holds."""
 
+from collections.abc import Sequence
 from typing import BinaryIO, NamedTuple
 
-from sqlalchemy import update
+from sqlalchemy import bindparam, select, update
 
 from gradrail._files import describe_stream
 from gradrail._protocol import (
@@ -26,6 +27,8 @@ from ..storage.tables import JobRow, SeatRow, WorkerRow
 from . import budgets, checkpoints, endings, journal, recovery, states, targets, tunings
 from .submission import INHERITED
 
+_SEEN = update(WorkerRow).where(WorkerRow.id == bindparam("worker"))
+
 
 class Lease(NamedTuple):
     """What a worker says that it holds."""
@@ -42,23 +45,41 @@ def receive(service: Service, lease: Lease, report: Report) -> Commands:
     if outcomes & {"diverged", "refused", "error", "crashed"}:  # a checkpoint may become the result
         recovery.vet_checkpoints(service, lease.job_id)
     with service.changing(lease.job_id) as (tx, job):
-        _check_lease(
-            job, lease, tx.session.get(SeatRow, (job.number, report.rank)) if report.rank else None
-        )
-        if report.rank:
-            return _receive_from_follower(tx, job, report)
-        _renew(tx, job)
-        if _is_new(report, job):
-            journal.record_lines(tx, job, report.log)
-            for message in report.messages:
-                if job.state == "running":
-                    _take(tx, job, message)
-                elif job.state == "cancelling" and isinstance(message, Ended):
-                    endings.confirm_cancelled(tx, job)
-        if job.state != "running":
-            return Commands(stop="kill")
-        stopping = job.stop_for or targets.is_out_of_hours(job)
-        return Commands(tunings=tunings.pending(job), stop="save" if stopping else None)
+        return _receive(tx, job, lease, report)
+
+
+def receive_all(service: Service, given: Sequence[tuple[Lease, Report]]) -> list[Commands]:
+    """Chiefs' reports that have nothing but steps: all of them, or none."""
+    query = select(JobRow).where(JobRow.id.in_([lease.job_id for lease, _ in given]))
+    with service.transaction() as tx:
+        jobs = {
+            job.id: job
+            for job in tx.session.scalars(query.order_by(JobRow.number).with_for_update())
+        }
+        # Workers' rows are locked in the order in which a claim locks a pool's.
+        order = sorted(enumerate(given), key=lambda it: jobs[it[1][0].job_id].worker_id or "")
+        found = {n: _receive(tx, jobs[lease.job_id], lease, report) for n, (lease, report) in order}
+    return [found[place] for place in range(len(given))]
+
+
+def _receive(tx: Transaction, job: JobRow, lease: Lease, report: Report) -> Commands:
+    _check_lease(
+        job, lease, tx.session.get(SeatRow, (job.number, report.rank)) if report.rank else None
+    )
+    if report.rank:
+        return _receive_from_follower(tx, job, report)
+    _renew(tx, job)
+    if _is_new(report, job):
+        journal.record_lines(tx, job, report.log)
+        for message in report.messages:
+            if job.state == "running":
+                _take(tx, job, message)
+            elif job.state == "cancelling" and isinstance(message, Ended):
+                endings.confirm_cancelled(tx, job)
+    if job.state != "running":
+        return Commands(stop="kill")
+    stopping = job.stop_for or targets.is_out_of_hours(job)
+    return Commands(tunings=tunings.pending(job), stop="save" if stopping else None)
 
 
 def check_holder(service: Service, lease: Lease) -> JobRow:
@@ -138,7 +159,7 @@ def _receive_from_follower(tx: Transaction, job: JobRow, report: Report) -> Comm
 
 
 def _note_seen(tx: Transaction, worker_id: str | None) -> None:
-    tx.session.execute(update(WorkerRow).filter_by(id=worker_id).values(last_seen_at=tx.now))
+    tx.session.connection().execute(_SEEN, {"worker": worker_id, "last_seen_at": tx.now})
 
 
 def _renew(tx: Transaction, job: JobRow) -> None:
@@ -146,7 +167,8 @@ def _renew(tx: Transaction, job: JobRow) -> None:
     job.device_seconds += silence * job.replicas_in_use
     if job.stalls_at and silence > tx.service.lease_seconds:
         job.stalls_at += silence  # the server was away, and the steps made meanwhile are to come
-    if int(tx.now * 2) != int((job.heard_at or 0) * 2):  # twice a second is enough for any lease
+    period = tx.service.lease_seconds / 10
+    if tx.now // period != (job.heard_at or 0) // period:
         _note_seen(tx, job.worker_id)
     job.heard_at = tx.now
 

@@ -1,8 +1,10 @@
 """Which role may use which route. Every router but the public one is mounted with a check here."""
 
+import time
 from typing import Annotated
 
 from fastapi import Depends, Request
+from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from gradrail.resources import Role
@@ -29,8 +31,16 @@ async def _secret(
 Secret = Annotated[str | None, Depends(_secret)]
 
 
-def _caller(service: TheService, secret: Secret, request: Request) -> tokens.Caller:
-    caller = tokens.identify(service, secret)
+async def _caller(service: TheService, secret: Secret, request: Request) -> tokens.Caller:
+    """Workers report several times a second, so for a report an answer holds for one."""
+    known: dict[str | None, tuple[float, tokens.Caller]] = request.app.state.reporters
+    is_report = request.scope["route"].name == "receive_report"
+    if is_report and secret in known and time.monotonic() < known[secret][0]:
+        caller = known[secret][1]
+    else:
+        caller = await run_in_threadpool(tokens.identify, service, secret)
+        if is_report and (caller.role or not secret):
+            known[secret] = time.monotonic() + 1, caller
     request.state.by = caller.name  # for the request's line in the log
     return caller
 

@@ -14,6 +14,7 @@ from ..queue import claims, reports
 from ..storage.files import chunks
 from .access import TheCaller
 from .inputs import JobId, TheService, json_body, spooled
+from .intake import Intake
 
 router = APIRouter(prefix=PREFIX, include_in_schema=False)
 
@@ -55,9 +56,10 @@ def leave(service: TheService, caller: TheCaller, worker_id: Name) -> None:
 
 
 @router.post(f"{_ATTEMPT}/reports")
-async def receive_report(service: TheService, lease: Lease, request: Request) -> Commands:
+async def receive_report(lease: Lease, request: Request) -> Commands:
     report = await json_body(Report, request, _MAX_REPORT_BYTES)
-    return await run_in_threadpool(reports.receive, service, lease, report)
+    intake: Intake = request.app.state.intake
+    return await intake.receive(lease, report)
 
 
 @router.get(f"{_ATTEMPT}/start")

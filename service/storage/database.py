@@ -48,7 +48,11 @@ class Database:
             self._one_writer = threading.Lock()
         else:
             self.engine = create_engine(
-                url, connect_args={"connect_timeout": 10}, pool_size=10, pool_pre_ping=True
+                url,
+                connect_args={"connect_timeout": 10},
+                pool_size=20,
+                max_overflow=0,
+                pool_pre_ping=True,
             )
             self._reader = self.engine.execution_options(isolation_level="REPEATABLE READ")
             self._glancer = self.engine.execution_options(isolation_level="AUTOCOMMIT")

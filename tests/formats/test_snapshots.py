@@ -159,6 +159,8 @@ def broken(now, then, place=""):
         for item in then:
             if not any(not any(broken(other, item)) for other in now):
                 yield f"{place}: {item} is gone"
+    elif place.endswith("/maximum") and now is not None:
+        yield from [f"{place}: fell from {then} to {now}"] if now < then else ()
     elif not place.endswith("/default") and now != then:
         yield f"{place}: was {then}, and is {now}"
 

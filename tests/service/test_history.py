@@ -1,3 +1,4 @@
+import asyncio
 import json
 import math
 import time
@@ -6,13 +7,16 @@ from dataclasses import replace
 
 import pytest
 
-from gradrail import Client
-from gradrail._protocol import MAX_BLOCK_STEPS, Block
+from gradrail import Client, SpecError
+from gradrail._protocol import MAX_BLOCK_STEPS, Block, Commands, Report
 from gradrail._spec import parse_spec
 from gradrail.service.feeds import Feeds
 from gradrail.service.queue import steering
+from gradrail.service.queue.reports import Lease
+from gradrail.service.routes.intake import Intake
 from gradrail.service.server import serving
 from tests.support.specs import tiny
+from tests.support.stand_in import StandIn
 
 
 def strict_json(text):
@@ -168,3 +172,30 @@ def test_streams_that_share_a_feed_each_get_every_event_once(service, submit, wo
         worker.service = elsewhere
         worker.end("error")
         assert [[int(e.id) for e in stream.result()] for stream in streams] == [[*range(1, 71)]] * 6
+
+
+def test_reports_that_come_together_are_stored_together_and_a_bad_one_spoils_none(
+    service, submit, client
+):
+    workers = [StandIn(service) for _ in range(3)]
+    jobs = [submit() and worker.claim().job_id for worker in workers]
+
+    async def together(number, firsts):
+        intake = Intake(service)
+        given = (
+            Report(number=number, messages=[Block(first_step=n, columns={"a": [1]})])
+            for n in firsts
+        )
+        answers = (
+            intake.receive(Lease(job, 1), report) for job, report in zip(jobs, given, strict=True)
+        )
+        return [type(answer) for answer in await asyncio.gather(*answers, return_exceptions=True)]
+
+    with ThreadPoolExecutor() as pool:
+        assert pool.submit(asyncio.run, together(1, [1, 1, 1])).result() == [Commands] * 3
+        assert pool.submit(asyncio.run, together(2, [2, 9, 2])).result() == [
+            Commands,
+            SpecError,
+            Commands,
+        ]
+    assert [len(client.metrics(job)) for job in jobs] == [2, 1, 2]

@@ -9,7 +9,7 @@ from gradrail import ApiError, Client, GradrailError
 from gradrail._cli.app import app
 from gradrail.service import tokens
 from gradrail.service.app import create_app
-from gradrail.service.routes import history
+from gradrail.service.routes import events
 from gradrail.service.server import serving
 from tests.support.browser import open_page, press
 from tests.support.specs import tiny
@@ -117,7 +117,7 @@ def test_jobs_record_who_and_no_secret_is_stored_or_logged(service, secrets, url
 
 
 def test_revoking_ends_streams_and_never_opens_the_server(service, submit, url, monkeypatch):
-    monkeypatch.setattr(history, "_RECHECK_SECONDS", 0)
+    monkeypatch.setattr(events, "_RECHECK_SECONDS", 0.1)
     made = Client(url).create_token("only", "admin")
     stream = (client := Client(url, made.token)).watch(submit())
     next(stream)
