@@ -9,7 +9,9 @@ COPY migrations migrations
 COPY service service
 COPY trainer trainer
 COPY worker worker
-RUN pip install --no-cache-dir --constraint constraints.txt ".[${EXTRAS}]" \
+# TensorFlow's TPU build needs an older TensorBoard than the tests pin.
+RUN sed -i /^tensorboard/d constraints.txt \
+    && pip install --no-cache-dir --constraint constraints.txt ".[${EXTRAS}]" \
     && useradd --uid 10001 --create-home gradrail \
     && install --directory --owner gradrail /data
 USER gradrail

@@ -112,7 +112,7 @@ def test_a_job_is_steered_from_the_terminal_under_up(cluster, tmp_path):
         ),
         (["run", "missing.yaml"], 2, "Cannot read missing.yaml"),
         (["run", "job.json", "--out", "job.json"], 1, "job.json"),
-        (["run", "job.json", "--set", "resources.accelerator=tpu"], 1, "no TPU worker"),
+        (["run", "job.json", "--set", "resources.accelerator=tpu"], 1, "has no TPU"),
         (["list", "--url", "localhost:8470"], 1, "http://127.0.0.1:8470"),
         (["serve", "--home", "job.json/home"], 1, "job.json"),
     ],

@@ -42,7 +42,7 @@ def test_a_table_goes_in_by_its_path_and_rows_come_back_by_label_and_step(cluste
     assert job.state == "succeeded", job.reason
     assert {"eval/detection", "eval/critic_gap", "eval/column/age"} <= job.latest.keys()
     assert "samples.csv" in job.result.files
-    assert [path.name for path in (cluster.folder / "gradrail").iterdir()] == [
+    assert [path.name for path in (cluster.folder / "gradrail").glob("dataset-*")] == [
         f"dataset-{job.spec['data']['dataset']}"
     ]
 

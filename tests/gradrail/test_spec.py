@@ -82,7 +82,7 @@ def spec(*assignments):
         ("steps=2.5", "steps", "whole number"),
         ("drill.nan_steps=[1, -2]", "drill.nan_steps.1", "at least 1"),
         ("resources.replicas=65", "resources.replicas", "`batch_size` of 64"),
-        ("resources.hosts=2", "resources.hosts", "at most 1"),
+        ("resources.hosts=257", "resources.hosts", "at most 256"),
         ("model={architecture: dcgan, depth: 4}", "model.depth", "at most 3"),
         ("targets={eval/recal: {min: 1}}", "targets", "Did you mean `eval/recall`?"),
         ("targets.step_ms={}", "targets.step_ms", "Give `min`, `max` or both"),

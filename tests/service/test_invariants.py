@@ -38,11 +38,14 @@ class Follower:
         self.result = self.ending = None
 
     def catch_up(self, service, job):
-        while entries := history.entries(service, job, self.last_event)[0]:
+        while entries := history.entries(service, job, self.last_event)[2]:
             for entry in entries:
                 assert entry.number == self.last_event + 1
                 assert not self.states or self.states[-1] not in FINISHED, "an event after the end"
-                self.last_event, data = entry.number, json.loads(entry.json)
+                self.last_event, data = (
+                    entry.number,
+                    json.loads(entry.frame.partition(b"data: ")[2].partition(b"\n")[0]),
+                )
                 if entry.type == "metrics":
                     self.streamed += data["items"]
                 elif entry.type == "rewind":
