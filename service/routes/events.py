@@ -75,7 +75,9 @@ async def _one_of_few(service: TheService) -> AsyncIterator[None]:
     dependencies=[Depends(_one_of_few)],
     response_class=_Stream,
     responses={
-        200: {"content": {"text/event-stream": {"itemSchema": _EVENT}}},
+        200: {
+            "content": {"text/event-stream": {"schema": {"type": "array"}, "itemSchema": _EVENT}}
+        },
         204: {"description": "The job has ended and there is nothing more to send."},
     },
 )
