@@ -3,7 +3,7 @@
 import builtins
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -19,6 +19,7 @@ from ._protocol import STATE_FILE
 from ._spec import forked, parse_spec
 from ._spec.data import anchored, with_sources
 from ._spec.documents import read_document
+from ._spec.sweeps import Grid
 from ._uploads import Progress, packed, watched
 from .errors import ApiError, GradrailError, UnreachableError
 from .events import Event
@@ -42,7 +43,6 @@ from .resources import (
 )
 
 SpecSource = Mapping[str, Any] | str | os.PathLike[str]
-Grid = Mapping[str, Sequence[Any]]
 JobRef = Job | str
 StepRef = int | Literal["best"] | None
 

@@ -13,6 +13,7 @@ from . import revise
 from .documents import MAX_DEPTH, TEXT_FIELDS, Document, parse_assignments
 from .explain import show
 
+Grid = Mapping[str, Sequence[Any]]
 MAX_GROUP_JOBS = 256
 GROUP_PATTERN = r"^g[0-9a-f]{12}$"
 
@@ -37,9 +38,7 @@ def parse_sweeps(assignments: Iterable[str]) -> dict[str, list[Any]]:
     return grid
 
 
-def expand(
-    document: Mapping[str, Any], grid: Mapping[str, Sequence[Any]]
-) -> Iterator[tuple[str, Document]]:
+def expand(document: Mapping[str, Any], grid: Grid) -> Iterator[tuple[str, Document]]:
     """Each spec, with its choices in words. The last field varies fastest."""
     _check(grid)
     for values in itertools.product(*grid.values()):
@@ -48,7 +47,7 @@ def expand(
         yield words, reduce(revise, (_patch(*choice) for choice in choices), dict(document))
 
 
-def _check(grid: Mapping[str, Sequence[Any]]) -> None:
+def _check(grid: Grid) -> None:
     if (count := math.prod(map(len, grid.values()))) > MAX_GROUP_JOBS:
         limit = f"more than the limit of {MAX_GROUP_JOBS}"
         raise SpecError.at("sweep", f"makes {count:,} jobs, {limit}. Use fewer values.")

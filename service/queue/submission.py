@@ -1,7 +1,7 @@
 """Adds jobs to the queue."""
 
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple, cast
 
@@ -16,7 +16,7 @@ from gradrail._spec.documents import Document
 from gradrail._spec.job import InitFrom
 from gradrail._spec.needs import needs
 from gradrail._spec.size import check_size
-from gradrail._spec.sweeps import expand
+from gradrail._spec.sweeps import Grid, expand
 from gradrail.errors import FieldProblem, SpecError
 from gradrail.resources import FileInfo
 
@@ -28,7 +28,6 @@ from ..storage.tables import CheckpointRow, JobRow
 from . import budgets, checkpoints, placement, states
 
 INHERITED = "inherited"
-Grid = Mapping[str, Sequence[Any]]
 
 
 class Resolved(NamedTuple):

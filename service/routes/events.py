@@ -39,7 +39,6 @@ def _stream_start(
     after: Annotated[str | None, Query(description="The `id` of the last event received.")] = None,
     last_event_id: Annotated[str | None, Header(description="The same; wins over `after`.")] = None,
 ) -> int:
-    # In a dependency, because by the time the generator runs the status is already 200.
     [start] = history.read_cursor(last_event_id or after)
     if history.is_drained(service, job_id, start):
         raise HTTPException(204)
