@@ -9,7 +9,7 @@ from importlib.metadata import version
 from .client import Client
 from .errors import ApiError, GradrailError, SpecError, UnreachableError
 from .events import Event
-from .resources import Alert, Checkpoint, Dataset, Group, Job, Worker
+from .resources import Alert, Checkpoint, Dataset, Diagnosis, Group, Job, Verdict, Worker
 
 __version__ = version("gradrail")
 __all__ = [
@@ -18,12 +18,14 @@ __all__ = [
     "Checkpoint",
     "Client",
     "Dataset",
+    "Diagnosis",
     "Event",
     "GradrailError",
     "Group",
     "Job",
     "SpecError",
     "UnreachableError",
+    "Verdict",
     "Worker",
     "__version__",
 ]

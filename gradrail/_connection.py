@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -35,6 +35,18 @@ class Connection:
             return self.send("POST", path, body, headers)
         except UnreachableError:  # the idempotency key makes a retry safe
             return self.send("POST", path, body, headers)
+
+    def outcome_of(
+        self, answer: httpx2.Response, waiting: Callable[[str], object] | None
+    ) -> httpx2.Response:
+        """Asks at the `Location` of an accepted request until it is done."""
+        told = None
+        while answer.status_code == 202:
+            if (detail := answer.json()["detail"]) != told and waiting:
+                waiting(told := detail)
+            time.sleep(POLL_SECONDS)
+            answer = self.send("GET", answer.headers["Location"])
+        return answer
 
     def upload(self, path: str, filename: str, content: Iterator[bytes]) -> httpx2.Response:
         with translate_transport_errors(self._http):

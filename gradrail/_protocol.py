@@ -8,25 +8,34 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PlainSerializer, TypeAdapter, model_validator
 
 from ._spec.base import MAX_STEPS, Identifier, Label
-from ._spec.data import Address
+from ._spec.data import MAX_EXCLUDED, Address
+from ._spec.documents import leaves
 from ._spec.job import Accelerator
-from .resources import Alert, Dataset, FileInfo, Number, Resource
+from .resources import Alert, Dataset, Diagnosis, FileInfo, LayerSample, Number, Resource, Verdict
 
 PREFIX = "/worker/v1"
 # A checkpoint's training state, in format 2 and in format 1.
 STATE_FILE, FORMAT_1_STATE_FILE = "state.safetensors", "state.npz"
 DATASET_FILE, EVAL_DATASET_FILE = "dataset", "eval-dataset"
 EPSILON = "privacy/epsilon"
-MODEL_FILE, ENCODING_FILE = "model.keras", "data.json"
+MODEL_FILE, ENCODING_FILE, CONFUSION_FILE = "model.keras", "data.json", "confusion.json"
 # Keeps a block's event under 256 KiB, which every SSE client accepts.
 MAX_BLOCK_STEPS = 200
 MAX_LINE_CHARACTERS = 4000
 MAX_TROUBLE = 500
 # Increase this when a job can need something that earlier workers lack. Revision 2 adds checkpoint
-# format 2, `micro_batch_size`, `deterministic`, and accounting that is correct for a very small δ.
+# format 2, the fields below, `zscore` clipping, and accounting that is correct for a very small δ.
 REVISION = 2
-# The spec's fields that revision 1 refuses, with the values at which they change nothing.
-_NEWER_FIELDS = {"deterministic": False, "micro_batch_size": None}
+# The spec's fields that revision 1 refuses, with their defaults.
+_NEWER_FIELDS = {
+    "deterministic": False,
+    "micro_batch_size": None,
+    "class_weight": None,
+    "data.exclude": list[int](),
+    "guard.on_bad_example": "cap",
+    "guard.skip_spikes": False,
+    "guard.layer_stats_every": 50,
+}
 
 _NUMBERS = TypeAdapter(list[Number])
 
@@ -45,16 +54,25 @@ def uploads_of(spec: dict[str, Any]) -> dict[str, str]:
     return {file: data["dataset"] for file, data in sections.items() if data.get("dataset")}
 
 
-def without_unused_fields(spec: dict[str, Any]) -> dict[str, Any]:
+def without_unused_fields(spec: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """Returns the spec without the newer fields it does not use, so older workers can parse it."""
     return {
-        name: value for name, value in spec.items() if (name, value) not in _NEWER_FIELDS.items()
+        name: without_unused_fields(value, f"{name}.")
+        if name in ("data", "guard") and not prefix
+        else value
+        for name, value in spec.items()
+        if (prefix + name, value) not in _NEWER_FIELDS.items()
     }
 
 
 def revision_needed(spec: dict[str, Any]) -> int:
     """Returns the lowest worker `REVISION` that can train a resolved spec."""
-    uses_newer = without_unused_fields(spec).keys() & _NEWER_FIELDS
+    uses_newer = any(
+        path in _NEWER_FIELDS
+        or path.startswith(("class_weight.", "targets.eval/auc", "targets.eval/balanced_accuracy"))
+        or (path.endswith("clipping.method") and value == "zscore")
+        for path, value in leaves(without_unused_fields(spec))
+    )
     return 2 if uses_newer or (spec["privacy"] or {}).get("delta", 1) < 1e-8 else 1
 
 
@@ -216,6 +234,30 @@ class Gang(Resource):
     addresses: list[str]
 
 
+class Conditions(Resource):
+    """What rollbacks and placement had made of a job's training, from one step on.
+
+    The server stores these, so that a step can be replayed as it was trained.
+    """
+
+    first_step: int
+    replicas: int
+    """On a CPU. For other devices it is 1, since a CPU cannot repeat their rounding anyway."""
+    backoff: float
+    data_salt: int
+    drill: bool
+
+
+class ReplayOrder(Resource):
+    """Asks a trainer to replay and diagnose one step, and not to train."""
+
+    step: int
+    conditions: list[Conditions]
+    """Oldest first. A step has the last of those that begin at or before it."""
+    grad_norms: dict[str, Number]
+    """Each network's gradient norm at that step, as it was recorded."""
+
+
 class Assignment(Resource):
     """Everything that determines how one attempt trains."""
 
@@ -235,6 +277,7 @@ class Assignment(Resource):
     backoff: float = 1.0
     data_salt: int = 0
     drill: bool = True
+    replay: ReplayOrder | None = None
 
     @property
     def rank(self) -> int:
@@ -254,11 +297,15 @@ class Block(Resource):
     type: Literal["block"] = "block"
     first_step: StepNumber
     columns: dict[Label, Annotated[Numbers, Field(min_length=1, max_length=MAX_BLOCK_STEPS)]]
+    layer_samples: list[LayerSample] = Field(default=[], max_length=MAX_BLOCK_STEPS)
 
     @model_validator(mode="after")
     def _is_rectangular(self) -> "Block":
         if len({len(column) for column in self.columns.values()}) != 1:
             raise ValueError("every column must have one value for each step")
+        sampled = [sample.step for sample in self.layer_samples]
+        if sampled != sorted(set(sampled) & {*range(self.first_step, self.last_step + 1)}):
+            raise ValueError("layer samples must be of the block's steps, in order")
         return self
 
     @property
@@ -269,6 +316,16 @@ class Block(Resource):
 class Raised(Resource):
     type: Literal["raised"] = "raised"
     alert: Alert
+
+
+class Diagnosed(Resource):
+    type: Literal["diagnosed"] = "diagnosed"
+    diagnosis: Diagnosis
+
+
+class Judged(Resource):
+    type: Literal["judged"] = "judged"
+    verdict: Verdict
 
 
 class Applied(Resource):
@@ -288,6 +345,10 @@ class Saved(Resource):
     files: dict[Identifier, FileInfo]
     score: float | None = Field(default=None, allow_inf_nan=False)
     """The evaluation score, if the step was evaluated. Lower is better."""
+    verdict: Verdict | None = None
+    """The latest at this step."""
+    sound_through: StepNumber | None = None
+    """The last step that is known to come before any fall. A checkpoint up to it must be kept."""
 
 
 class Ended(Resource):
@@ -299,6 +360,7 @@ class Ended(Resource):
         "spent",
         "stopped",
         "diverged",
+        "bad_examples",
         "refused",
         "error",
         "crashed",
@@ -319,11 +381,23 @@ class Ended(Resource):
     message: str = ""
     needed_bytes: int | None = None
     """With `out_of_memory`, the size of the allocation that failed, if that is known."""
+    advice: str = ""
+    """With `diverged`, what to do about the cause that the diagnosis found."""
+    diagnosis: StepNumber | None = None
+    """With `diverged` or `bad_examples`, the step that was diagnosed."""
+    sound_through: StepNumber | None = None
+    """With `diverged`, the last step before a slow fall began. Later checkpoints are unhealthy."""
+    examples: list[Annotated[int, Field(ge=0, le=2**53)]] = Field(
+        default=[], max_length=MAX_EXCLUDED
+    )
+    """With `bad_examples`, those to add to `data.exclude`."""
     checkpoint: Saved | None = None
     """A last checkpoint, which the server records in the same transaction as the ending."""
 
 
-Message = Annotated[Block | Raised | Applied | Saved | Ended, Field(discriminator="type")]
+Message = Annotated[
+    Block | Raised | Diagnosed | Judged | Applied | Saved | Ended, Field(discriminator="type")
+]
 
 
 class Report(Resource):
@@ -339,3 +413,10 @@ class Report(Resource):
     """The sender's rank. Each numbers its own reports; followers send only a log and an ending."""
     draining: bool = False
     """True if the worker is shutting down, so the whole gang must save and stop."""
+
+
+class ReplayReport(Resource):
+    """How a replay is going. An empty one is a heartbeat."""
+
+    diagnosis: Diagnosis | None = None
+    failure: str | None = Field(default=None, max_length=MAX_LINE_CHARACTERS)

@@ -37,7 +37,7 @@ class Mirror:
         name = f"events.out.tfevents.{time.time():.6f}.{socket.gethostname()}{_ENDING}"
         self._writer = RecordWriter((self.folder / name).open("wb"))
         self._cursor: str | None = None
-        self._step = 0
+        self._step = self._layers_step = 0
         self._samples: dict[str, tuple[int, Any]] = {}  # keyed by checkpoint id
         self._write(file_version="brain.Event:2")
         self._start_over()
@@ -58,6 +58,7 @@ class Mirror:
                 self._write_step(step)
             if len(page.items) < PAGE_SIZE:  # waiting for an empty page could take for ever
                 break
+        self._write_layers()
         for checkpoint in checkpoints:
             if checkpoint.id not in self._samples and checkpoint.step <= self._step:
                 self._write_samples(checkpoint)
@@ -74,7 +75,7 @@ class Mirror:
         steps run backwards. Rewriting the history satisfies both.
         """
         self._write(step=0, session_log=SessionLog(status=SessionLog.START))
-        self._cursor, self._step = None, 0
+        self._cursor, self._step, self._layers_step = None, 0, 0
         for step, value in self._samples.values():
             self._write(step=step, summary=Summary(value=[value]))
 
@@ -82,6 +83,17 @@ class Mirror:
         self._step = int(step.pop("step"))
         values = [Summary.Value(tag=name, simple_value=value) for name, value in step.items()]
         self._write(step=self._step, summary=Summary(value=values))
+
+    def _write_layers(self) -> None:
+        for sample in self._client.layers(self._job, after_step=self._layers_step):
+            if sample.step <= self._step:
+                values = [
+                    Summary.Value(tag=f"layer_{statistic}/{layer}", simple_value=value)
+                    for layer, stats in sample.layers.items()
+                    for statistic, value in stats
+                ]
+                self._write(step=sample.step, summary=Summary(value=values))
+                self._layers_step = sample.step
 
     def _write_samples(self, checkpoint: Checkpoint) -> None:
         if "samples.png" not in checkpoint.files:

@@ -3,7 +3,7 @@
 import builtins
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -29,9 +29,11 @@ from .resources import (
     Checkpoint,
     Comparison,
     Dataset,
+    Diagnosis,
     Group,
     Job,
     JobState,
+    LayerSample,
     LogLine,
     MetricsPage,
     NewToken,
@@ -234,6 +236,25 @@ class Client:
 
     def alerts(self, job: JobRef) -> builtins.list[Alert]:
         return [*self._server.items(Page[Alert], f"{_path(job)}/alerts", limit=PAGE_SIZE)]
+
+    def diagnoses(self, job: JobRef) -> builtins.list[Diagnosis]:
+        """Returns the diagnoses of the job's incidents, oldest first."""
+        return [*self._server.items(Page[Diagnosis], f"{_path(job)}/diagnoses", limit=PAGE_SIZE)]
+
+    def explain(
+        self, job: JobRef, step: int, *, waiting: Callable[[str], object] | None = None
+    ) -> Diagnosis:
+        """Diagnoses any step since the oldest checkpoint, and waits while a worker replays it.
+
+        `waiting` is called with a sentence whenever the reason for the wait changes.
+        """
+        asked = self._server.send("POST", f"{_path(job)}/diagnoses", {"step": step})
+        return Diagnosis.model_validate_json(self._server.outcome_of(asked, waiting).content)
+
+    def layers(self, job: JobRef, *, after_step: int = 0) -> builtins.list[LayerSample]:
+        """Returns each layer's gradient norm, update ratio and share, at the sampled steps."""
+        path = f"{_path(job)}/layers"
+        return [*self._server.items(Page[LayerSample], path, limit=1000, after=after_step)]
 
     def checkpoints(self, job: JobRef) -> builtins.list[Checkpoint]:
         return [*self._server.items(Page[Checkpoint], f"{_path(job)}/checkpoints")]

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from .resources import Alert, Checkpoint, JobState, Resource, Step
+from .resources import Alert, Checkpoint, Diagnosis, JobState, Resource, Step, Verdict
 
 
 class StateChange(Resource):
@@ -13,6 +13,8 @@ class StateChange(Resource):
     reason_code: str | None
     step: int
     attempt: int
+    verdict: Verdict | None = None
+    """Given when the job has finished."""
 
 
 class Metrics(Resource):
@@ -36,11 +38,12 @@ class Rewind(Resource):
     reason: str
 
 
-Payload = StateChange | Metrics | Alert | Checkpoint | Tuned | Rewind
+Payload = StateChange | Metrics | Alert | Diagnosis | Checkpoint | Tuned | Rewind
 PAYLOADS: dict[str, type[Payload]] = {
     "state": StateChange,
     "metrics": Metrics,
     "alert": Alert,
+    "diagnosis": Diagnosis,
     "checkpoint": Checkpoint,
     "tuned": Tuned,
     "rewind": Rewind,

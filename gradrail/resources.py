@@ -63,6 +63,22 @@ class Target(Resource):
     met: bool
 
 
+class Verdict(Resource):
+    """Whether a job's model is of any use."""
+
+    status: Literal["good", "doubtful", "ruined", "unknown"]
+    """A `ruined` job is never published."""
+    message: str
+    """What was found, and what to do about it."""
+    step: int | None = None
+    """The step that was judged."""
+    figures: dict[str, Number] = Field(default={})
+    """What it rests on: the model's scores, the trivial model's, and the best so far."""
+
+
+NOT_JUDGED = Verdict(status="unknown", message="It has not been evaluated.")
+
+
 class Change(Resource):
     """One tuning of a job."""
 
@@ -117,6 +133,8 @@ class Job(Resource):
     actions: list[Action] = Field(default=[])
     """The last 1,000 actions that people took on the job, oldest first."""
     result: Result | None
+    verdict: Verdict = NOT_JUDGED
+    """About its result or, until it has one, its latest evaluation."""
     rollbacks: int
     """Automatic rollbacks so far."""
     device_hours: float
@@ -147,6 +165,74 @@ class Alert(Resource):
     step: int
     message: str
     """What was seen, what was done and what to try."""
+    diagnosis: int | None = None
+    """The step whose diagnosis explains it, under `/jobs/{id}/diagnoses/`. That takes some seconds
+    to appear."""
+
+
+class ExampleGradient(Resource):
+    """One example's part in a step."""
+
+    index: int
+    """Its place in the data as you gave it, from 0. `data.exclude` takes this."""
+    source: str
+    """Where to find it, such as `sales.csv, line 779`."""
+    grad_norm: Number
+    """The norm of the gradient of its own loss."""
+
+
+class LayerGradient(Resource):
+    """One layer's part in a step."""
+
+    name: str
+    grad_norm: Number
+    share: Number
+    """Its share of the squared norm of the whole gradient."""
+
+
+class Diagnosis(Resource):
+    """What a replay of one step has found."""
+
+    step: int
+    network: str
+    cause: Literal["data", "optimization", "numerics", "unknown"]
+    """`data`: a few examples carry it, and it goes without them. `optimization`: the whole batch
+    does. `numerics`: it goes in float32. A sound step and a drill are `unknown`."""
+    layer: str | None = None
+    """Where a value first stopped being finite or blew up, or else the largest of `layers`."""
+    examples: list[ExampleGradient] = Field(default=[])
+    """The worst first. For the cause `data` these are the culprits, and otherwise only the
+    largest."""
+    layers: list[LayerGradient] = Field(default=[])
+    """The layers with the largest gradients, the largest first."""
+    message: str
+    """The finding, and what to do about it."""
+
+
+class Pending(Resource):
+    """Work that has been accepted and is not done yet."""
+
+    detail: str
+    """What it is waiting for."""
+
+
+class LayerStats(Resource):
+    """One layer at one update."""
+
+    grad_norm: Number
+    """Before clipping."""
+    update_ratio: Number
+    """The norm of the change in its weights, over the norm of those weights."""
+    share: Number
+    """Its share of the squared norm of the gradient after clipping."""
+
+
+class LayerSample(Resource):
+    """Every trained layer at one step."""
+
+    step: int
+    layers: dict[str, LayerStats]
+    """By `NETWORK/LAYER`, in the order of the layers."""
 
 
 class FileInfo(Resource):

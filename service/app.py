@@ -13,6 +13,7 @@ from .context import Service
 from .routes import (
     access,
     datasets,
+    diagnoses,
     events,
     groups,
     history,
@@ -67,7 +68,8 @@ def create_app(service: Service) -> FastAPI:
     app.state.service, app.state.intake = service, Intake(service)
     problems.install(app)
     app.add_middleware(Gate, service=service)
-    clients = (jobs, steering, history, events, results, groups, specs, datasets, operations)
+    of_a_job = (jobs, steering, history, diagnoses, events, results)
+    clients = (*of_a_job, groups, specs, datasets, operations)
     for check, modules in (
         (access.worker, [protocol]),  # first, because routes are tried in order
         (access.client, clients),

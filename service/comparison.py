@@ -23,7 +23,7 @@ from .storage.tables import JobRow
 
 Order = Literal["lowest", "highest"]
 _PREFERRED = ("eval/frechet_", "eval/loss")
-_HIGHER_IS_BETTER = ("accuracy", "/precision", "/recall", "/mode_coverage", "/diversity")
+_HIGHER_IS_BETTER = ("accuracy", "/auc", "/precision", "/recall", "/mode_coverage", "/diversity")
 
 
 def compare(

@@ -1,13 +1,15 @@
 """Uploaded data. A file is stored once, under the checksum of its content."""
 
 import re
-from typing import BinaryIO
+from contextlib import suppress
+from typing import Any, BinaryIO
 
 from sqlalchemy import delete, or_, select
 from sqlalchemy.orm import Session
 
 from gradrail._files import describe_stream
 from gradrail._formats import kind_of_file
+from gradrail._protocol import uploads_of
 from gradrail._spec.explain import show
 from gradrail.resources import Dataset, FileInfo, Page
 
@@ -64,6 +66,15 @@ def page(service: Service, after: str | None, limit: int) -> Page[Dataset]:
         rows = list(session.scalars(query))
     items = [Dataset.model_validate(vars(row)) for row in rows[:limit]]
     return Page[Dataset](items=items, next=str(rows[limit - 1].number) if rows[limit:] else None)
+
+
+def of_spec(session: Session, spec: dict[str, Any]) -> dict[str, Dataset]:
+    """Returns a job's uploads, by the trainer's filename for each, without any that is gone."""
+    found = {}
+    for file, dataset_id in uploads_of(spec).items():
+        with suppress(NotFound):
+            found[file] = find(session, dataset_id)
+    return found
 
 
 def open_intact(service: Service, dataset: Dataset) -> BinaryIO:

@@ -1,7 +1,9 @@
 """Reads a job's log: as pages of steps, alerts and printed lines, and as the event stream."""
 
+import math
 import re
 import sys
+import zlib
 from collections.abc import Collection, Iterator
 
 from sqlalchemy import Select, select
@@ -11,12 +13,21 @@ from gradrail._protocol import MAX_BLOCK_STEPS
 from gradrail._spec.explain import show
 from gradrail.errors import SpecError
 from gradrail.events import Rewind
-from gradrail.resources import FINISHED, Alert, LogLine, MetricsPage, Page, Step
+from gradrail.resources import (
+    FINISHED,
+    Alert,
+    Diagnosis,
+    LayerSample,
+    LogLine,
+    MetricsPage,
+    Page,
+    Step,
+)
 
 from .context import Service, find_job
 from .event_buffers import Entry
 from .storage import blocks
-from .storage.tables import EventRow, JobRow, LogLineRow
+from .storage.tables import EventRow, JobRow, LayerSampleRow, LogLineRow
 
 _ROWS_AT_ONCE = 100
 
@@ -94,12 +105,46 @@ def all_metrics(service: Service, job_id: str, after: str | None, limit: int) ->
 
 
 def alerts(service: Service, job_id: str, after: str | None, limit: int) -> Page[Alert]:
+    bodies, cursor = _page_of(service, job_id, "alert", after, limit)
+    return Page[Alert](items=[*map(Alert.model_validate_json, bodies)], next=cursor)
+
+
+def diagnoses(service: Service, job_id: str, after: str | None, limit: int) -> Page[Diagnosis]:
+    bodies, cursor = _page_of(service, job_id, "diagnosis", after, limit)
+    return Page[Diagnosis](items=[*map(Diagnosis.model_validate_json, bodies)], next=cursor)
+
+
+def diagnosis_of(session: Session, job: JobRow, step: int) -> Diagnosis | None:
+    """Returns the newest diagnosis of an incident at that step, even a superseded one."""
+    found = (Diagnosis.model_validate_json(row.body) for row in _scan(session, job, 0, "diagnosis"))
+    return {diagnosis.step: diagnosis for diagnosis in found}.get(step)
+
+
+def layer_samples(
+    service: Service, job_id: str, after: str | None, limit: int, points: int | None
+) -> Page[LayerSample]:
+    """With `points`, returns the first sample, the last, and evenly spaced ones between."""
     [last] = read_cursor(after)
     with service.database.reading() as session:
-        query = _events(find_job(session, job_id), last).filter_by(type="alert")
+        job, step = find_job(session, job_id), LayerSampleRow.step
+        query = select(LayerSampleRow).where(LayerSampleRow.job == job.number, step > last)
+        if points and (every := job.spec["guard"].get("layer_stats_every")):
+            stride = every * math.ceil(max(job.step - last, 1) / every / points)
+            is_an_end = (step == 1) | (step > job.step - every)
+            query = query.where(is_an_end | (step % stride == 0))
+        rows = session.scalars(query.order_by(step).limit(limit)).all()
+    items = [LayerSample.model_validate_json(zlib.decompress(row.body)) for row in rows]
+    return Page[LayerSample](items=items, next=str(rows[-1].step if rows else last))
+
+
+def _page_of(
+    service: Service, job_id: str, kind: str, after: str | None, limit: int
+) -> tuple[list[bytes], str]:
+    [last] = read_cursor(after)
+    with service.database.reading() as session:
+        query = _events(find_job(session, job_id), last).filter_by(type=kind)
         rows = session.scalars(query.limit(limit)).all()
-    items = [Alert.model_validate_json(row.body) for row in rows]
-    return Page[Alert](items=items, next=str(rows[-1].number if rows else last))
+    return [row.body for row in rows], str(rows[-1].number if rows else last)
 
 
 def log_lines(service: Service, job_id: str, after: str | None, limit: int) -> Page[LogLine]:

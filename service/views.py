@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from gradrail._protocol import EPSILON, result_files
 from gradrail._spec.explain import show
-from gradrail.resources import Checkpoint, FileInfo, Job, Page, Worker
+from gradrail.resources import NOT_JUDGED, Checkpoint, FileInfo, Job, Page, Worker
 
 from .context import Service, find_job
 from .history import read_cursor
@@ -54,7 +54,7 @@ def model(service: Service, name: str) -> Job:
             return describe(service, session, [row])[0]
     raise NotFound(
         f"Nothing is published as {show(name)}. A job is, once it has that `publish_as`, "
-        "succeeds and meets its targets."
+        "succeeds, meets its targets and is not ruined."
     )
 
 
@@ -107,6 +107,7 @@ def describe(service: Service, session: Session, rows: list[JobRow]) -> list[Job
             "worker": row.worker_id,
             "workers": [row.worker_id, *followers] if row.worker_id else [],
             "device_hours": row.device_seconds / 3600,
+            "verdict": row.verdict or NOT_JUDGED,
             "published": row.published_as is not None,
         }
         if row.ledger:

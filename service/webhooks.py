@@ -1,4 +1,4 @@
-"""Sends alerts and endings to the operator's webhook.
+"""Sends alerts, diagnoses and endings to the operator's webhook.
 
 A call is written to the database with the event that causes it and made later by another thread,
 so a slow or absent receiver blocks no job and a restart loses no call.
@@ -12,7 +12,7 @@ from sqlalchemy import delete, select, update
 
 from gradrail._http import connect
 from gradrail.events import Payload, StateChange
-from gradrail.resources import FINISHED, Alert
+from gradrail.resources import FINISHED, NOT_JUDGED, Alert, Diagnosis
 
 from .context import Service, Transaction
 from .storage.tables import DeliveryRow, JobRow
@@ -30,8 +30,12 @@ def announce(tx: Transaction, job: JobRow, payload: Payload) -> None:
     subject = f"Job {job.name} ({job.id})" if job.name else f"Job {job.id}"
     if isinstance(payload, Alert):
         kind, text = "alert", f"{subject}: {payload.kind} ({payload.severity}). {payload.message}"
+    elif isinstance(payload, Diagnosis):
+        kind, text = "diagnosis", f"{subject}: diagnosis. {payload.message}"
     elif isinstance(payload, StateChange) and payload.state in FINISHED:
         kind, text = "state", f"{subject}: {payload.state}. {payload.reason}"
+        if payload.verdict and payload.verdict != NOT_JUDGED:
+            text += f" Verdict: {payload.verdict.status}. {payload.verdict.message}"
     else:
         return
     body = {

@@ -8,6 +8,7 @@ from docs import spec_reference
 from gradrail._spec import parse_spec
 from gradrail._spec.documents import load_document
 from gradrail.service.queue.recovery import Interruption
+from gradrail.trainer.loop.judge import LearningAlert
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -35,7 +36,7 @@ def test_the_runbook_has_every_alert_that_the_code_can_raise():
     source = "".join(
         p.read_text() for part in ("service", "trainer") for p in (ROOT / part).rglob("*.py")
     )
-    kinds = set(re.findall(r'(?:Alert\(kind=|journal\.alert\(\s*tx,\s*job,\s*)"(\w+)"', source))
-    kinds |= set(get_args(Interruption))
+    kinds = set(re.findall(r'(?:Alert\(\s*kind=|journal\.alert\(\s*tx,\s*job,\s*)"(\w+)"', source))
+    kinds |= {*get_args(Interruption), *get_args(LearningAlert)}
     table = (ROOT / "docs/reference/runbook.md").read_text().split("## ")[1]
     assert set(re.findall(r"^\| `(\w+)`", table, re.M)) == kinds

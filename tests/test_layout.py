@@ -71,6 +71,7 @@ def test_the_loop_knows_no_framework_and_only_the_engines_interface():
         ("data", {"errors"}),
         ("models", {"core", "data", "errors"}),
         ("checkpoints", {"core", "errors"}),
+        ("diagnosis", {"core", "data", "tasks"}),
         ("engines", {"core", "errors", "failures"}),
         ("tasks", {"core", "data", "errors", "evaluation", "models", "results"}),
     ],

@@ -49,7 +49,7 @@ def main(descriptor: int, folder: Path, worker_config: WorkerConfig) -> None:
             # A service manager sends SIGTERM to this process too, which must then save and stop.
             signal.signal(signal.SIGTERM, lambda *_: terminated.set())
             print(file=pipe)
-            if not job.rank:
+            if not (job.rank or job.replay):
                 print(_introduction(job))
             for message in train(job, folder, commands, worker_config=worker_config):
                 print(message.model_dump_json(), file=pipe)

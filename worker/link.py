@@ -11,7 +11,7 @@ import httpx2
 from pydantic import BaseModel
 
 from gradrail._http import checked, connect, is_transient, translate_transport_errors
-from gradrail._protocol import PREFIX, Assignment, Claim, Commands, Report
+from gradrail._protocol import PREFIX, Assignment, Claim, Commands, ReplayReport, Report
 from gradrail.errors import ApiError, UnreachableError
 from gradrail.resources import FileInfo
 
@@ -41,6 +41,18 @@ class Link:
     def report(self, job: Assignment, report: Report, give_up: threading.Event) -> Commands:
         answer = self._retry(lambda: self._post(f"{_attempt(job)}/reports", report), give_up)
         return Commands.model_validate_json(answer)
+
+    def claim_replay(self, claim: Claim) -> Assignment | None:
+        """Asks once, since it will soon ask again. Use a link that holds no attempt."""
+        self._http.headers["Gradrail-Claim"] = claim.key
+        with translate_transport_errors(self._http):
+            answer = self._post(f"{PREFIX}/replays/claims", claim)
+        return Assignment.model_validate_json(answer) if answer else None
+
+    def report_replay(
+        self, job: Assignment, report: ReplayReport, give_up: threading.Event
+    ) -> None:
+        self._retry(lambda: self._post(f"{_attempt(job)}/reports", report), give_up)
 
     def download(
         self,
@@ -104,4 +116,5 @@ class Link:
 
 
 def _attempt(job: Assignment) -> str:
-    return f"{PREFIX}/jobs/{job.job_id}/attempts/{job.attempt}"
+    own = f"replays/{job.replay.step}" if job.replay else f"attempts/{job.attempt}"
+    return f"{PREFIX}/jobs/{job.job_id}/{own}"

@@ -3,6 +3,7 @@
 import logging
 import secrets
 import socket
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Self
@@ -23,6 +24,7 @@ from .health import Health
 from .link import GaveUp, Link
 from .peering import PortReservation
 from .process import TrainerProcess
+from .replays import Replayer
 
 logger = logging.getLogger(__name__)
 
@@ -88,6 +90,8 @@ class Worker:
         # exit.
         prepare: Callable[[], None] = (lambda: None) if only_job else self._prepare_spare
         wait = 0.1 if only_job else _POLL_SECONDS
+        replayer = Replayer(Link(url, token), self._cache, self._worker_config, shutdown.asked)
+        threading.Thread(target=replayer.serve, args=(info,), daemon=True).start()
         with suppress(GaveUp):
             while not shutdown.asked.is_set():
                 if trouble := self._health.check():

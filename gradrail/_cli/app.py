@@ -7,7 +7,7 @@ from cyclopts import App, CycloptsError, Group, Parameter, UnusedCliTokensError
 
 from gradrail import GradrailError, SpecError, __version__
 
-from . import analysing, checking, data, inspecting, local, steering, submitting, tokens
+from . import analysing, checking, data, explaining, inspecting, local, steering, submitting, tokens
 from .terminal import tell
 
 app = App(
@@ -30,6 +30,7 @@ app.command(tokens.app)
 _GROUPS = {
     "Starting jobs": submitting,
     "Following jobs": inspecting,
+    "Explaining jobs": explaining,
     "Steering jobs": steering,
     "Comparing and charting": analysing,
     "Data and samples": data,

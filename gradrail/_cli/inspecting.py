@@ -1,25 +1,32 @@
 """Commands that look at jobs and fetch what they made."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
 from cyclopts import Parameter, validators
+from pydantic_core import from_json
 
+from gradrail import Client, GradrailError, Job
+from gradrail._protocol import CONFUSION_FILE
 from gradrail.resources import JobState, Step, Worker
 
 from . import options
-from .options import LOCAL_SERVER, JobId, Json, Server
-from .progress import follow, summary
+from .options import LOCAL_SERVER, JobId, Json, Server, Strict
+from .progress import exit_code, follow, summary
 from .terminal import local_time, say, say_alert, say_json, say_table
 
-_ALERTS_SHOWN = 20
+_ALERTS_SHOWN, _CLASSES_SHOWN = 20, 12
 
 
-def watch(job: JobId, /, *, json: Json = False, server: Server = LOCAL_SERVER) -> int:
+def watch(
+    job: JobId, /, *, strict: Strict = False, json: Json = False, server: Server = LOCAL_SERVER
+) -> int:
     """Follow a job until it ends. Exits 0 only if it succeeded."""
     client = server.client()
-    return int(follow(client, client.show(job), json).state != "succeeded")
+    return exit_code(follow(client, client.show(job), json), strict=strict)
 
 
 def list_jobs(
@@ -39,7 +46,7 @@ def list_jobs(
         say_json(jobs)
         return
     say_table(
-        ["ID", "NAME", "STATE", "STEP", "CREATED", "REASON"],
+        ["ID", "NAME", "STATE", "STEP", "CREATED", "REASON", "VERDICT"],
         [
             [
                 j.id,
@@ -48,6 +55,7 @@ def list_jobs(
                 f"{j.step}/{j.spec['steps']}",
                 local_time(j.created_at),
                 j.reason_code,
+                j.verdict.status,
             ]
             for j in jobs
         ],
@@ -55,7 +63,7 @@ def list_jobs(
 
 
 def show(job: JobId, /, *, json: Json = False, server: Server = LOCAL_SERVER) -> None:
-    """Show a job's state, latest metrics, checkpoints and alerts."""
+    """Show a job's state, verdict, latest metrics, checkpoints and alerts."""
     client = server.client()
     found = client.show(job)
     if json:
@@ -72,6 +80,7 @@ def show(job: JobId, /, *, json: Json = False, server: Server = LOCAL_SERVER) ->
         "group": found.group,
         "state": found.state,
         "reason": found.reason,
+        "verdict": f"{found.verdict.status}. {found.verdict.message}",
         "step": f"{found.step}/{found.spec['steps']}",
         "attempt": found.attempt,
         "worker": ", ".join(found.workers) or None,
@@ -97,11 +106,24 @@ def show(job: JobId, /, *, json: Json = False, server: Server = LOCAL_SERVER) ->
         "finished": local_time(found.finished_at),
     }
     say_table(["", ""], [fact for fact in facts.items() if fact[1] is not None])
+    if found.result and CONFUSION_FILE in found.result.files:
+        _say_confusion(client, found)
     alerts = client.alerts(job)
     if len(alerts) > _ALERTS_SHOWN:
         say(f"The last {_ALERTS_SHOWN} of {len(alerts)} alerts; `watch` shows them all.")
     for alert in alerts[-_ALERTS_SHOWN:]:
         say_alert(alert)
+    if any(alert.diagnosis is not None for alert in alerts):
+        say(f"`gradrail explain {found.id}` gives their causes.")
+
+
+def _say_confusion(client: Client, job: Job) -> None:
+    with TemporaryDirectory() as folder, suppress(GradrailError):  # the rest is still worth showing
+        [path] = client.download(job, folder, names=[CONFUSION_FILE])
+        table = from_json(path.read_bytes())
+        if len(names := table["classes"]) <= _CLASSES_SHOWN:
+            rows = [[name, *row] for name, row in zip(names, table["counts"], strict=True)]
+            say_table(["TRUE \\ PREDICTED", *names], rows)
 
 
 def _each_network(step: Step, metric: str) -> str | None:

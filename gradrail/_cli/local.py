@@ -33,7 +33,7 @@ from gradrail._spec.needs import needs, unprovided
 from . import options
 from .data import upload_progress
 from .logs import log_to_stderr
-from .progress import follow
+from .progress import exit_code, follow
 from .terminal import say, say_job, tell
 
 # This package must not import the service or the worker, so they are looked up by name when needed.
@@ -52,6 +52,7 @@ def run(
     home: Home = DEFAULT_HOME,
     hardware: Hardware = ANY_HARDWARE,
     provision: Provision = NO_PROVISION,
+    strict: options.Strict = False,
     json: options.Json = False,
 ) -> int:
     """Train one job here, and save its model and samples. Exits 0 only if it succeeded.
@@ -89,7 +90,7 @@ def run(
         if job.reason_code in ("trainer_error", "attempts_lost"):
             tell("The end of its log:")
             tell("\n".join(line.text for line in [*client.logs(job)][-20:]))
-    return int(job.state != "succeeded")
+    return exit_code(job, strict=strict)
 
 
 def up(

@@ -28,6 +28,9 @@ LOCAL_SERVER = Server()
 JobId = Annotated[str, Parameter(help="The job's id.")]
 SpecFile = Annotated[Path, Parameter(help="The job spec, in YAML or JSON.")]
 Json = Annotated[bool, Parameter(help="Print JSON.")]
+Strict = Annotated[
+    bool, Parameter(help="Also exit 1 on a missed target, or a doubtful or ruined verdict. For CI.")
+]
 Assignments = Annotated[
     list[str] | None,
     Parameter(name="--set", help="Change a field, as in `--set steps=500`. May be repeated."),

@@ -11,19 +11,29 @@ from rich.live import Live
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
-from gradrail import Alert, Client, Event, GradrailError, Job
+from gradrail import Alert, Client, Diagnosis, Event, GradrailError, Job
 from gradrail._protocol import EPSILON
 from gradrail._spec.documents import leaves
 from gradrail._spec.job import COLUMN_METRIC
 from gradrail.events import Metrics, Rewind, StateChange, Tuned
 from gradrail.resources import Step
 
-from .terminal import escape_controls, out, say, say_alert, say_job, say_json
+from .terminal import (
+    VERDICT_STYLES,
+    escape_controls,
+    out,
+    say,
+    say_alert,
+    say_diagnosis,
+    say_job,
+    say_json,
+)
 
 # Reason codes that need no line of their own: there is no reason, or an alert has given it.
 _ALERTED = (
     None,
     "rolled_back",
+    "excluded",
     "worker_lost",
     "worker_unwell",
     "data_unavailable",
@@ -54,8 +64,15 @@ def follow(client: Client, job: Job, as_json: bool = False) -> Job:
     for target in job.targets:
         value = "not measured" if target.value is None else f"{target.value:.4g}"
         say(f"Target {target.metric}: {'met' if target.met else 'missed'} ({value}).")
+    status = job.verdict.status
+    say(f"Verdict: {status}. {job.verdict.message}", VERDICT_STYLES.get(status, ""))
     say_job(job, as_json=False)
     return job
+
+
+def exit_code(job: Job, *, strict: bool) -> int:
+    is_flawed = job.verdict.status in ("doubtful", "ruined") or not all(t.met for t in job.targets)
+    return int(job.state != "succeeded" or (strict and is_flawed))
 
 
 def summary(step: Step) -> str:
@@ -95,6 +112,8 @@ class _View:
                 self._advance(last)
             case Alert() as alert:
                 say_alert(alert)
+            case Diagnosis() as diagnosis if diagnosis.step:  # step 0's repeats its alert
+                say_diagnosis(diagnosis)
             case Rewind(to_step=step, reason=reason):
                 self._bar.update(self._task, completed=step)
                 self._numbers = ""

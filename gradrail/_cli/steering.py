@@ -47,7 +47,7 @@ def tune(
     json: Json = False,
     server: Server = LOCAL_SERVER,
 ) -> None:
-    """Change a job's learning rates, clip thresholds, penalty, steps or priority as it runs."""
+    """Change a job's learning rates, clipping, penalty, excluded examples, steps or priority."""
     if not (patch := parse_assignments([*changes, *(assignments or [])])):
         raise SpecError.at("", "Name a change, as in `gradrail tune JOB clipping.threshold=5`.")
     say_job(server.client().tune(job, patch), json, "`watch` shows when the change takes effect.")

@@ -15,11 +15,12 @@ from gradrail._spec.sweeps import parse_sweeps
 from .analysing import say_comparison
 from .data import upload_progress
 from .options import LOCAL_SERVER, Assignments, JobId, Json, Server, SpecFile, load_spec
-from .progress import follow
+from .progress import exit_code, follow
 from .starting import init
 from .terminal import say, say_json, tell
 
 Watch = Annotated[bool, Parameter(help="Then follow the job, as `watch` does.")]
+StrictWatch = Annotated[bool, Parameter(help="Then follow the job, as `watch --strict` does.")]
 
 
 def submit(
@@ -32,6 +33,7 @@ def submit(
         Parameter(help="Queue a job for each value, as in `--sweep seed=0,1`. May be repeated."),
     ] = None,
     watch: Watch = False,
+    strict: StrictWatch = False,
     dry_run: Annotated[
         bool, Parameter(help="Print the spec with its defaults; queue nothing.")
     ] = False,
@@ -55,9 +57,9 @@ def submit(
         else:
             outcome = client.submit(document, idempotency_key=key, progress=progress)
     if isinstance(outcome, Job):
-        return _report_job(client, outcome, watch, json)
+        return _report_job(client, outcome, watch or strict, json, strict)
     if isinstance(outcome, Group):
-        return _report_sweep(client, outcome, watch, json)
+        return _report_sweep(client, outcome, watch or strict, json, strict)
     for resolved in outcome if isinstance(outcome, list) else [outcome]:
         _warn(forecast.warnings(parse_spec(resolved)))
     if json:
@@ -74,6 +76,7 @@ def fork(
     step: Annotated[int | None, Parameter(help="Left out: the newest healthy checkpoint.")] = None,
     assignments: Assignments = None,
     watch: Watch = False,
+    strict: StrictWatch = False,
     json: Json = False,
     server: Server = LOCAL_SERVER,
 ) -> int:
@@ -81,23 +84,23 @@ def fork(
     client, changes = server.client(), parse_assignments(assignments or [])
     with upload_progress() as progress:
         forked = client.fork(job, changes, step=step, progress=progress)
-    return _report_job(client, forked, watch, json)
+    return _report_job(client, forked, watch or strict, json, strict)
 
 
-def _report_job(client: Client, job: Job, watch: bool, as_json: bool) -> int:
+def _report_job(client: Client, job: Job, watch: bool, as_json: bool, strict: bool) -> int:
     if as_json:
         say_json(job)
     else:
         say(job.id)
     if watch:
-        return int(follow(client, job, as_json).state != "succeeded")
+        return exit_code(follow(client, job, as_json), strict=strict)
     _warn(_size_warnings(client, job))
     if job.reason_code in ("no_worker", "no_matching_worker", "workers_unwell") and not as_json:
         tell(f"Waiting: {job.reason}")
     return 0
 
 
-def _report_sweep(client: Client, group: Group, watch: bool, as_json: bool) -> int:
+def _report_sweep(client: Client, group: Group, watch: bool, as_json: bool, strict: bool) -> int:
     if as_json:
         say_json(group)
     else:
@@ -108,7 +111,7 @@ def _report_sweep(client: Client, group: Group, watch: bool, as_json: bool) -> i
         return 0
     ended = [follow(client, job, as_json) for job in group.jobs]
     say_comparison(client.compare(group), as_json)
-    return int(any(job.state != "succeeded" for job in ended))
+    return max(exit_code(job, strict=strict) for job in ended)
 
 
 def _size_warnings(client: Client, job: Job) -> list[str]:

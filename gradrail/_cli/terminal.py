@@ -11,10 +11,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from gradrail import Alert, Job
+from gradrail import Alert, Diagnosis, Job
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _SEVERITY_STYLES = {"critical": "bold red", "warning": "yellow"}
+VERDICT_STYLES = {"good": "green", "doubtful": "yellow", "ruined": "bold red"}
 STATE_STYLES = {"succeeded": "green", "failed": "red", "running": "cyan", "paused": "yellow"}
 
 
@@ -61,12 +62,17 @@ def say_alert(alert: Alert) -> None:
     say(f"ALERT {alert.kind} ({alert.severity}), step {alert.step}: {alert.message}", style)
 
 
+def say_diagnosis(found: Diagnosis) -> None:
+    say(f"DIAGNOSIS ({found.cause}), step {found.step}: {found.message}", "cyan")
+
+
 def say_job(job: Job, as_json: bool, note: str = "") -> None:
     if as_json:
         say_json(job)
     else:
         words = (f"Job {job.id}: {job.state} at step {job.step}.", note or job.reason)
-        say(" ".join(filter(None, words)), STATE_STYLES.get(job.state, ""))
+        is_ruined = job.finished and job.verdict.status == "ruined"
+        say(" ".join(filter(None, words)), "red" if is_ruined else STATE_STYLES.get(job.state, ""))
 
 
 def local_time(moment: datetime | None) -> str | None:

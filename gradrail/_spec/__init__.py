@@ -84,5 +84,6 @@ def forked(
 def _without_replaced_source(owner: Mapping[str, Any], changes: Any) -> Document:
     old, new = owner.get("data"), changes.get("data") if isinstance(changes, Mapping) else None
     if isinstance(old, Mapping) and isinstance(new, Mapping) and any(map(new.get, SOURCES)):
-        return {**owner, "data": {key: old[key] for key in old if key not in (*SOURCES, "kind")}}
+        replaced = (*SOURCES, "kind", "exclude")
+        return {**owner, "data": {key: old[key] for key in old if key not in replaced}}
     return dict(owner)

@@ -4,7 +4,8 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from .base import NUMERIC, Section, conflict, variant_of
+from .base import NUMERIC, Positive, Section, conflict, variant_of
+from .data import MAX_CLASSES, Name
 from .job import JobSpec
 from .recipes import classifier_recipe
 
@@ -46,6 +47,11 @@ class ClassifierSpec(JobSpec):
         Perceptron | Cnn, Field(discriminator="architecture"), variant_of("architecture", "mlp")
     ] = Perceptron()
     """The network."""
+    class_weight: (
+        Literal["balanced"] | Annotated[dict[Name, Positive], Field(max_length=MAX_CLASSES)] | None
+    ) = None
+    """How much each class counts in the loss. `balanced` makes all count equally, however rare.
+    In a mapping from classes to numbers, those left out count 1."""
 
     @property
     def is_labelled(self) -> bool:
@@ -53,7 +59,8 @@ class ClassifierSpec(JobSpec):
 
     def metric_names(self) -> list[str]:
         names = [*super().metric_names(), *([] if self.privacy else ["accuracy"])]
-        return names + ["eval/loss", "eval/accuracy"] * self.has_unseen_data
+        scores = ["eval/loss", "eval/accuracy", "eval/balanced_accuracy", "eval/auc"]
+        return names + scores * self.has_unseen_data
 
     @model_validator(mode="before")
     @classmethod

@@ -31,6 +31,7 @@ BUILTIN_EXAMPLES = {
 MAX_CLASSES, MAX_VOCABULARY = 1000, 20_000
 MAX_COLUMNS = 1000
 MAX_SIDE = 1024
+MAX_EXCLUDED = 5000
 # The fields that apply only to some kinds of data, and those kinds.
 _KINDS_OF_FIELDS = {
     **dict.fromkeys(("size", "crop", "flip", "channels"), ("images",)),
@@ -56,6 +57,10 @@ def _distinct(names: list[str]) -> list[str]:
         if count > 1:
             raise conflict("", f"has {name!r:.60} {count} times. List it once.")
     return names
+
+
+def _in_a_list(value: Any) -> Any:
+    return [value] if type(value) is int else value
 
 
 Name = Annotated[Label, BeforeValidator(_as_text)]
@@ -132,6 +137,13 @@ class Data(Section):
     """With `privacy`: an array's lowest and highest value. Left out: 0 and 255 for 8 bits."""
     holdout: Annotated[float, Field(ge=0, le=0.5), NUMERIC] = 0.05
     """The share of examples held out for evaluation. For a text, its end is held out."""
+    exclude: Annotated[
+        list[Annotated[int, Field(ge=0, le=2**53), NUMERIC]],
+        Field(max_length=MAX_EXCLUDED),
+        BeforeValidator(_in_a_list),
+        AfterValidator(lambda indices: sorted(set(indices))),
+    ] = Field(default=[])
+    """Examples to leave out, by their index from 0 in the data as you gave it. Tunable."""
     size: (
         Annotated[
             list[Side],

@@ -42,7 +42,8 @@ class Checkpoints(Section):
     """When the job saves its state, model and samples."""
 
     every: StepCount = 500
-    """Steps between checkpoints. There is also one at the start, at a pause and at the end."""
+    """Steps between checkpoints. There is also one at the start, at a pause, at the end, and at
+    each evaluation that is the best so far."""
     keep: Annotated[int, Field(ge=1, le=1000), NUMERIC] = 3
     """How many of the newest are kept. The newest healthy one and the best are kept as well."""
 
@@ -70,6 +71,15 @@ class Guard(Section):
     """Automatic rollbacks allowed before the job fails."""
     backoff: Annotated[float, Field(gt=0, le=1), NUMERIC] = 0.5
     """Each automatic rollback multiplies learning rates and clip thresholds by this."""
+    on_bad_example: Literal["cap", "keep", "exclude"] = "cap"
+    """`cap` trains on every example, but limits a far-out value to the range of the others. `keep`
+    changes nothing. `exclude` adds to `data.exclude` each example that has such a value or causes
+    an incident, and trains on with no backoff."""
+    skip_spikes: bool = False
+    """Skips an update whose gradient norm is over ten times the usual one, instead of clipping it.
+    """
+    layer_stats_every: StepNumber = 50
+    """Steps between samples of each layer's gradient norm and update size; 0 for none."""
     stall_seconds: Annotated[float, Field(ge=1, le=1e6), NUMERIC] = 600.0
     """Time without a new step after which a `stalled` alert is raised. After this long, and at
     least a minute, a trainer that hangs is restarted."""
@@ -171,7 +181,8 @@ class JobSpec(Section):
     targets: Annotated[dict[str, Bounds], Field(max_length=50)] = Field(default={})
     """Bounds on metrics or on `device_hours`. A job that misses one is not published."""
     publish_as: Identifier | None = None
-    """Serves the result under `/models/{publish_as}` if the job succeeds and meets its targets."""
+    """Serves the result under `/models/{publish_as}` if the job succeeds, meets its targets and is
+    not ruined."""
     init_from: InitFrom | None = None
     """Starts from another job's checkpoint instead of from random weights."""
 
@@ -248,6 +259,12 @@ class JobSpec(Section):
                 "batch_size",
                 f"{self.batch_size} is more than the {self.privacy.examples} examples that it is "
                 "sampled from. Use at most that.",
+            )
+        if self.guard.on_bad_example == "exclude":
+            raise conflict(
+                "guard.on_bad_example",
+                "cannot be `exclude` with `privacy`, because naming an example would leak it. "
+                "DP-SGD already limits what any one example can do. Remove it.",
             )
         public = self.eval.data
         if public and (public.path, public.dataset) == (self.data.path, self.data.dataset):

@@ -124,6 +124,21 @@ class Percentile(_Clipping):
     """A ceiling on the norm, whatever the percentile says. Tunable."""
 
 
+class ZScore(_Clipping):
+    """ZClip (Kumar et al. 2025): global-norm clipping of the norms whose z-score is high. The
+    higher it is, the nearer to the running mean the norm is brought."""
+
+    method: Literal["zscore"] = "zscore"
+    z: Annotated[float, Field(gt=0, le=1000), NUMERIC] = 2.5
+    """A norm that is more standard deviations than this above the mean is clipped."""
+    decay: Decay = 0.97
+    """Decay of the norms' running mean and variance."""
+    warmup_updates: Annotated[int, Field(ge=2, le=10_000), NUMERIC] = 25
+    """How many updates are only measured, to give the first mean and variance."""
+    threshold: Positive | None = None
+    """A ceiling on the norm, which also holds during the warm-up. Tunable."""
+
+
 class Adaptive(_Clipping):
     """Adaptive gradient clipping: limits each output unit's gradient by the size of its weights."""
 
@@ -136,7 +151,7 @@ Optimizer = Annotated[
     Adam | AdamW | RMSprop | SGD, Field(discriminator="name"), variant_of("name", "adam")
 ]
 Clipping = Annotated[
-    NoClipping | GlobalNorm | TensorNorm | Value | Percentile | Adaptive,
+    NoClipping | GlobalNorm | TensorNorm | Value | Percentile | ZScore | Adaptive,
     Field(discriminator="method"),
     variant_of("method", "global_norm"),
 ]

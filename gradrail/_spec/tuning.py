@@ -12,7 +12,8 @@ from .explain import MAX_PROBLEMS, show
 
 _TUNABLE = re.compile(
     r"(\w+\.)?(optimizer\.learning_rate|clipping\.threshold)"
-    r"|lipschitz\.(weight|limit)|privacy\.clip|steps|priority|resources\.(replicas|hosts)"
+    r"|lipschitz\.(weight|limit)|privacy\.clip|data\.exclude|steps|priority"
+    r"|resources\.(replicas|hosts)"
 )
 
 
@@ -34,8 +35,8 @@ def _refuse_fixed(changes: Iterable[tuple[str, Any]]) -> None:
             field=path,
             message=f"cannot be changed to {show(value)} on a job under way. Use `fork` to start "
             "a new job from one of its checkpoints. Learning rates, clip thresholds, "
-            "`lipschitz.weight`, `lipschitz.limit`, `privacy.clip`, `steps` and `priority` can be "
-            "tuned.",
+            "`lipschitz.weight`, `lipschitz.limit`, `privacy.clip`, `data.exclude`, `steps` and "
+            "`priority` can be tuned.",
         )
         for path, value in changes
         if not _TUNABLE.fullmatch(path)

@@ -1,13 +1,14 @@
 """The list of a job's checkpoints, and which of them are kept."""
 
 from datetime import UTC, datetime
+from typing import Any
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from gradrail._protocol import FORMAT_1_STATE_FILE, Saved, Start, revision_to_read, state_file_among
 from gradrail.errors import SpecError
-from gradrail.resources import Checkpoint, FileInfo
+from gradrail.resources import Checkpoint, FileInfo, Verdict
 
 from ..context import Transaction
 from ..storage.files import FileStore, job_key
@@ -91,10 +92,13 @@ def add(tx: Transaction, job: JobRow, saved: Saved) -> None:
         files={name: info.model_dump() for name, info in saved.files.items()},
         created_at=tx.now,
         score=saved.score,
+        verdict=saved.verdict and storable_verdict(saved.verdict),
     )
     rows = [*(old for old in earlier if old.step < row.step), row]
     kept = [*rows[-job.spec["checkpoints"]["keep"] :], newest([r for r in rows if r.healthy])]
     kept.append(best(rows))
+    if saved.sound_through is not None:  # a fall that has begun may need one from before it
+        kept.append(newest([r for r in rows if r.healthy and r.step <= saved.sound_through]))
     aside = set_aside(tx.session, job)
     if aside and row.healthy and row.step >= aside.step:
         earlier.append(aside)
@@ -104,6 +108,10 @@ def add(tx: Transaction, job: JobRow, saved: Saved) -> None:
     tx.session.add(row)
     job.lost_attempts = job.interruptions = 0
     journal.record(tx, job, describe(row, rows))
+
+
+def storable_verdict(verdict: Verdict) -> dict[str, Any]:
+    return verdict.model_dump(mode="json") | {"message": journal.storable(verdict.message)}
 
 
 def discard(tx: Transaction, job: JobRow, row: CheckpointRow) -> None:

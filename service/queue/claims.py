@@ -1,18 +1,16 @@
 """Hands the next job to a worker."""
 
-from contextlib import suppress
 from functools import partial
 
 from sqlalchemy import delete, select, update
 
-from gradrail._protocol import Assignment, Claim, WorkerInfo, uploads_of, without_unused_fields
-from gradrail.resources import Dataset
+from gradrail._protocol import Assignment, Claim, WorkerInfo, without_unused_fields
 
 from .. import datasets
 from ..context import Service, Transaction
-from ..refusals import Forbidden, NotFound
+from ..refusals import Forbidden
 from ..storage.tables import JobRow, WorkerRow
-from . import budgets, checkpoints, gangs, placement, states, tunings
+from . import budgets, checkpoints, conditions, gangs, placement, states, tunings
 
 # The number of queued jobs that a claim considers. If concurrent claims have locked them all, it
 # has to ask again.
@@ -45,7 +43,7 @@ def claim(service: Service, request: Claim, token: str | None = None) -> Assignm
             drill=not job.drill_over,
         )
         if not member:  # a follower gets its state and batches from the chief
-            assignment.datasets = _datasets(tx, job)
+            assignment.datasets = datasets.of_spec(tx.session, job.spec)
             if found := checkpoints.starting_state(tx.session, job):
                 assignment.start = found[0]
         return assignment
@@ -106,18 +104,10 @@ def _lease(tx: Transaction, job: JobRow, members: list[WorkerRow], key: str) -> 
     job.attempt += 1
     job.worker_id, job.claim_key = members[0].id, key
     job.replicas_in_use = job.replicas or everything
+    conditions.note_attempt(job, members[0].accelerator)
     job.last_report, job.heard_at = 0, tx.now
     job.stalls_at = tx.now + job.spec["guard"]["stall_seconds"]
     if not job.started_at:
         tx.afterwards.append(partial(tx.service.telemetry.waits.observe, tx.now - job.created_at))
     job.started_at = job.started_at or tx.now
     states.move(tx, job, "running")
-
-
-def _datasets(tx: Transaction, job: JobRow) -> dict[str, Dataset]:
-    found = {}
-    for file, dataset_id in uploads_of(job.spec).items():
-        # A damaged dataset is left out, and the worker reports it as missing.
-        with suppress(NotFound):
-            found[file] = datasets.find(tx.session, dataset_id)
-    return found

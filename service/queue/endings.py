@@ -1,11 +1,11 @@
 """How a job ends. Each ending sets the result in the transaction that changes the state."""
 
 from gradrail._protocol import result_files
-from gradrail.resources import Result, Target
+from gradrail.resources import Result, Target, Verdict
 
 from ..context import Transaction
 from ..storage.tables import CheckpointRow, JobRow
-from . import checkpoints, journal, states, targets, tunings
+from . import checkpoints, conditions, journal, states, targets, tunings
 
 
 def complete(tx: Transaction, job: JobRow) -> None:
@@ -27,7 +27,9 @@ def succeed(tx: Transaction, job: JobRow, code: str, reason: str) -> None:
         journal.alert(tx, job, "target_missed", "warning", f"{miss}. {done}. {advice}")
     if missed:
         reason += f" It missed {len(missed)} of {len(measured)} targets."
-    else:
+    if job.verdict and job.verdict["status"] == "ruined":
+        reason += f" The model is ruined{f', and is not published as `{name}`' if name else ''}."
+    elif not missed:
         job.published_as = name
     states.move(tx, job, "succeeded", code, reason)
 
@@ -37,7 +39,10 @@ def fail(tx: Transaction, job: JobRow, code: str, reason: str) -> None:
 
     The steps that led to the failure are not rewound, so that the user can inspect them.
     """
-    record_result(tx, job, restore_furthest_checkpoint(tx, job))
+    record_result(tx, job, result := restore_furthest_checkpoint(tx, job))
+    if code == "diverged" and not (job.spec["init_from"] or (result and result.step)):
+        message = "It diverged before any healthy checkpoint, so its result is untrained."
+        job.verdict = Verdict(status="ruined", message=message, step=0).model_dump()
     states.move(tx, job, "failed", code, reason)
 
 
@@ -51,11 +56,13 @@ def restore_furthest_checkpoint(tx: Transaction, job: JobRow) -> CheckpointRow |
         for row in rows:
             if row.step > shared:
                 checkpoints.discard(tx, job, row)
+        conditions.restore(job, aside.set_aside_after)
         aside.set_aside_after = None
     return checkpoints.newest(checkpoints.healthy(tx.session, job))
 
 
 def record_result(tx: Transaction, job: JobRow, checkpoint: CheckpointRow | None) -> list[Target]:
+    job.verdict = checkpoint.verdict if checkpoint else None
     if checkpoint:
         files = result_files(checkpoint.files)
         job.result = Result(step=checkpoint.step, files=files).model_dump()

@@ -3,9 +3,10 @@
 Entries are numbered under the job's row lock, so they commit in order and no reader skips one.
 """
 
+import zlib
 from collections.abc import Sequence
 
-from sqlalchemy import insert, select, update
+from sqlalchemy import delete, insert, select, update
 
 from gradrail._protocol import Block
 from gradrail.events import PAYLOADS, Metrics, Payload, Rewind
@@ -15,7 +16,7 @@ from .. import webhooks
 from ..context import Transaction
 from ..event_buffers import Entry
 from ..storage import blocks, summaries
-from ..storage.tables import EventRow, JobRow, LogLineRow
+from ..storage.tables import EventRow, JobRow, LayerSampleRow, LogLineRow, ReplayRow
 
 MAX_LOG_LINES = 500_000
 _TYPES = {payload: name for name, payload in PAYLOADS.items()}
@@ -29,13 +30,24 @@ def record(tx: Transaction, job: JobRow, payload: Payload) -> None:
     webhooks.announce(tx, job, payload)
 
 
-def alert(tx: Transaction, job: JobRow, kind: str, severity: str, message: str) -> None:
-    record(tx, job, Alert(kind=kind, severity=severity, step=job.step, message=message))
+def alert(
+    tx: Transaction,
+    job: JobRow,
+    kind: str,
+    severity: str,
+    message: str,
+    diagnosis: int | None = None,
+) -> None:
+    found = Alert(kind=kind, severity=severity, step=job.step, message=message, diagnosis=diagnosis)
+    record(tx, job, found)
 
 
 def record_steps(tx: Transaction, job: JobRow, block: Block) -> None:
     _append(tx, job, "metrics", blocks.pack(block), live_through=block.last_step)
     summaries.extend(tx.session, job.number, block)
+    for sample in block.layer_samples:
+        body = zlib.compress(sample.model_dump_json().encode(), 1)
+        tx.session.add(LayerSampleRow(job=job.number, step=sample.step, body=body))
     last: Step = {"step": block.last_step} | {name: row[-1] for name, row in block.columns.items()}
     evaluation = {name: value for name, value in job.latest.items() if name.startswith("eval/")}
     job.step, job.latest = block.last_step, {**evaluation, **_as_json(last)}
@@ -71,6 +83,8 @@ def rewind(tx: Transaction, job: JobRow, step: int, reason: str) -> None:
         edge.live_through = step
     tx.session.execute(update(EventRow).where(*later).values(live_through=None))
     summaries.drop_after(tx.session, job.number, step)
+    for table in (LayerSampleRow, ReplayRow):
+        tx.session.execute(delete(table).where(table.job == job.number, table.step > step))
     job.step, job.latest = step, _as_json(last[0]) if last else {}
     record(tx, job, Rewind(to_step=step, reason=reason))
 

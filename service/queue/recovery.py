@@ -5,6 +5,9 @@ A job that is not running is always at its newest checkpoint, and starts from th
 
 from typing import Literal
 
+from gradrail._protocol import Ended
+from gradrail._spec.data import MAX_EXCLUDED
+
 from ..context import Service, Transaction, find_job
 from ..storage.tables import CheckpointRow, JobRow
 from . import checkpoints, endings, journal, placement, states, tunings
@@ -21,6 +24,7 @@ def go_back(tx: Transaction, job: JobRow, checkpoint: CheckpointRow | None, reas
         if not checkpoint or row.step > checkpoint.step:
             checkpoints.discard(tx, job, row)
     journal.rewind(tx, job, checkpoint.step if checkpoint else 0, reason)
+    job.verdict = checkpoint.verdict if checkpoint else None
 
 
 def roll_back(tx: Transaction, job: JobRow, checkpoint: CheckpointRow | None, reason: str) -> None:
@@ -87,24 +91,44 @@ def _where_it_resumes(tx: Transaction, job: JobRow) -> str:
     return f"The job will go on from step {checkpoint.step if checkpoint else 0}."
 
 
-def diverge(tx: Transaction, job: JobRow, seen: str) -> None:
-    guard, seen = job.spec["guard"], f"{seen} {tunings.describe_latest(job)}".strip()
+def exclude_examples(tx: Transaction, job: JobRow, ended: Ended) -> None:
+    """Drops the examples, and goes back to before they last did harm. That costs no backoff."""
+    excluded = sorted({*job.spec["data"].get("exclude", []), *ended.examples})[:MAX_EXCLUDED]
+    tunings.add(tx, job, {"data": {"exclude": excluded}})
+    checkpoint = checkpoints.newest(checkpoints.healthy(tx.session, job))
+    message = (
+        f"Added to `data.exclude`: {ended.message}. Training goes on from step "
+        f"{checkpoint.step if checkpoint else 0}, with the same learning rates."
+    )
+    journal.alert(tx, job, "excluded", "info", message, ended.diagnosis)
+    roll_back(tx, job, checkpoint, "A bad example was excluded.")
+    release(tx, job, "excluded", message)
+
+
+def diverge(tx: Transaction, job: JobRow, ended: Ended) -> None:
+    guard, seen = job.spec["guard"], f"{ended.message} {tunings.describe_latest(job)}".strip()
+    for row in checkpoints.healthy(tx.session, job) if ended.sound_through is not None else ():
+        row.healthy = row.step <= (ended.sound_through or 0)
+    advice = ended.advice or "Lower the learning rate or the clip threshold."
     spent = guard["on_divergence"] == "rollback" and job.rollbacks >= guard["max_rollbacks"]
     if spent or guard["on_divergence"] == "fail":
         after = f" after {job.rollbacks} of {guard['max_rollbacks']} rollbacks" if spent else ""
         message = (
             f"{seen} The job has failed{after}; its result is the furthest healthy checkpoint of "
-            "any attempt. Fork it with a lower learning rate or clip threshold."
+            f"any attempt, which you can fork. {advice}"
         )
-        journal.alert(tx, job, "diverged", "critical", message)
+        journal.alert(tx, job, "diverged", "critical", message, ended.diagnosis)
         endings.fail(tx, job, "diverged", message)
         return
 
     pausing = guard["on_divergence"] == "pause"
     advice = (
-        "Tune it, then resume it." if pausing else "If it diverges again, lower the learning rate."
+        f"{advice} Then resume it."
+        if pausing
+        else f"If it diverges again: {advice[0].lower()}{advice[1:]}"
     )
-    journal.alert(tx, job, "diverged", "critical", f"{seen} The job is rolled back. {advice}")
+    message = f"{seen} The job is rolled back. {advice}"
+    journal.alert(tx, job, "diverged", "critical", message, ended.diagnosis)
     roll_back(tx, job, _prepare_retry(tx, job, go_further=not pausing), "Training diverged.")
     job.retried_from = job.step
     job.data_salt += 1

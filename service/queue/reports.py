@@ -12,7 +12,10 @@ from gradrail._protocol import (
     Applied,
     Block,
     Commands,
+    Diagnosed,
     Ended,
+    Judged,
+    Message,
     Raised,
     Report,
     Saved,
@@ -41,7 +44,14 @@ from . import (
 _MAY_FAIL = ("diverged", "refused", "error", "crashed", "hung", "out_of_memory")
 _SEEN = update(WorkerRow).where(WorkerRow.id == bindparam("worker"))
 # Storing steps needs none of these JSON columns, which are slow to parse.
-_DEFERRED_COLUMNS = (JobRow.submitted_spec, JobRow.initial_spec, JobRow.inherited, JobRow.actions)
+_DEFERRED_COLUMNS = (
+    JobRow.submitted_spec,
+    JobRow.initial_spec,
+    JobRow.inherited,
+    JobRow.actions,
+    JobRow.conditions,
+    JobRow.verdict,
+)
 _FOR_STEPS = select(JobRow).options(*map(defer, _DEFERRED_COLUMNS))
 
 
@@ -216,9 +226,7 @@ def _renew(tx: Transaction, job: JobRow) -> None:
     job.heard_at = tx.now
 
 
-def _apply_message(
-    tx: Transaction, job: JobRow, message: Block | Raised | Applied | Saved | Ended
-) -> None:
+def _apply_message(tx: Transaction, job: JobRow, message: Message) -> None:
     match message:
         case Block():
             if message.first_step != job.step + 1:
@@ -228,6 +236,10 @@ def _apply_message(
             job.stalls_at = tx.now + job.spec["guard"]["stall_seconds"]
         case Raised():
             journal.record(tx, job, message.alert)
+        case Diagnosed():
+            journal.record(tx, job, message.diagnosis)
+        case Judged():
+            job.verdict = checkpoints.storable_verdict(message.verdict)
         case Applied():
             tunings.acknowledge(tx, job, message)
         case Saved():
@@ -261,7 +273,9 @@ def _end_attempt(tx: Transaction, job: JobRow, ended: Ended) -> None:
         case "stopped":
             recovery.release(tx, job, "stopped", ended.message or "It saved its step and stopped.")
         case "diverged":
-            recovery.diverge(tx, job, ended.message)
+            recovery.diverge(tx, job, ended)
+        case "bad_examples":
+            recovery.exclude_examples(tx, job, ended)
         case "interrupted":
             recovery.interrupt(tx, job, "worker_lost", ended.message)
         case "unwell":

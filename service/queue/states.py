@@ -6,7 +6,7 @@ from functools import partial
 from sqlalchemy import delete
 
 from gradrail.events import StateChange
-from gradrail.resources import FINISHED, JobState
+from gradrail.resources import FINISHED, NOT_JUDGED, JobState, Verdict
 
 from ..context import Transaction
 from ..refusals import Conflict
@@ -48,11 +48,12 @@ def move(
             tx.session.execute(delete(GangMemberRow).filter_by(job=job.number))
     if state == "queued":
         tx.afterwards.append(tx.service.wakeups.announce)
-    if state in FINISHED:
-        job.finished_at = tx.now
     change = StateChange(
         state=state, reason=job.reason, reason_code=code, step=job.step, attempt=job.attempt
     )
+    if state in FINISHED:
+        job.finished_at = tx.now
+        change.verdict = Verdict(**job.verdict) if job.verdict else NOT_JUDGED
     journal.record(tx, job, change)
     fields = {
         "job": job.id,

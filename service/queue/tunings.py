@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import reduce
 from typing import Any
 
-from gradrail._protocol import Applied, Tuning
+from gradrail._protocol import REVISION, Applied, Tuning, revision_needed
 from gradrail._spec import parse_spec
 from gradrail._spec.documents import difference, leaves, merge
 from gradrail._spec.tuning import tuned
@@ -12,7 +12,7 @@ from gradrail.errors import SpecError
 from gradrail.events import Tuned
 
 from ..context import Transaction
-from ..storage.tables import JobRow
+from ..storage.tables import JobRow, WorkerRow
 from . import journal
 
 
@@ -27,7 +27,8 @@ def pending(job: JobRow) -> list[Tuning]:
 def describe_latest(job: JobRow) -> str:
     """Returns a sentence about the last applied tuning, the first suspect when a job diverges."""
     applied = [tuning for tuning in of(job) if tuning.step is not None]
-    changes = [f"{path}={value}" for last in applied[-1:] for path, value in leaves(last.patch)]
+    changed = (change for last in applied[-1:] for change in leaves(last.patch))
+    changes = [f"{path}={value}" for path, value in changed if path != "data.exclude"]
     return f"Its last tuning, {', '.join(changes)}, is still in force." if changes else ""
 
 
@@ -44,6 +45,9 @@ def add(tx: Transaction, job: JobRow, patch: Mapping[str, Any]) -> dict[str, Any
             f"the job has already reached step {job.step}. Use a number above that, "
             "or `cancel` to stop it now.",
         )
+    if spec.data.exclude != current.data.exclude:
+        _check_exclusion(tx, job, spec.data.exclude)
+        job.revision = max(job.revision, revision_needed(document))
     for field in ("replicas", "hosts"):
         if getattr(spec.resources, field) != getattr(job, field) and job.state == "running":
             raise SpecError.at(
@@ -57,6 +61,20 @@ def add(tx: Transaction, job: JobRow, patch: Mapping[str, Any]) -> dict[str, Any
     job.priority, job.replicas = spec.priority, spec.resources.replicas
     job.hosts = spec.resources.hosts
     return change
+
+
+def _check_exclusion(tx: Transaction, job: JobRow, wanted: list[int]) -> None:
+    if unread := sorted(set(job.initial_spec["data"].get("exclude", [])) - set(wanted)):
+        raise SpecError.at(
+            "data.exclude",
+            f"the list replaces the old one, and must keep {unread[:20]}, which the job began "
+            "without. To bring an example back, `fork` the job.",
+        )
+    worker = tx.session.get(WorkerRow, job.worker_id) if job.worker_id else None
+    if worker and worker.revision < REVISION:
+        raise SpecError.at(
+            "data.exclude", "the job's worker is too old for it. `pause` the job, and upgrade that."
+        )
 
 
 def drop_pending(job: JobRow) -> None:

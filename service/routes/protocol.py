@@ -7,10 +7,10 @@ from fastapi import APIRouter, Depends, Header, Path, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
-from gradrail._protocol import PREFIX, Assignment, Claim, Commands, Report
+from gradrail._protocol import PREFIX, Assignment, Claim, Commands, ReplayReport, Report
 from gradrail._spec.base import IDENTIFIER, MAX_STEPS
 
-from ..queue import claims, reports, store_outages
+from ..queue import claims, replays, reports, store_outages
 from ..storage.files import chunks
 from .access import TheCaller
 from .inputs import JobId, TheService, json_body, spooled
@@ -19,12 +19,15 @@ from .intake import Intake
 router = APIRouter(prefix=PREFIX, include_in_schema=False)
 
 _ATTEMPT = "/jobs/{job_id}/attempts/{attempt}"
+_REPLAY = "/jobs/{job_id}/replays/{step}"
 _MAX_CLAIM_BYTES, _MAX_REPORT_BYTES, _MAX_FILE_BYTES = 2**20, 32 * 2**20, 64 * 2**30
 Name = Annotated[str, Path(pattern=IDENTIFIER, max_length=100)]
+Step = Annotated[int, Path(ge=0, le=MAX_STEPS)]
+Key = Annotated[str, Header()]
 
 
 async def _lease(
-    job_id: JobId, attempt: int, caller: TheCaller, gradrail_claim: Annotated[str, Header()] = ""
+    job_id: JobId, attempt: int, caller: TheCaller, gradrail_claim: Key = ""
 ) -> reports.Lease:
     """Returns the lease that the request names, with its claim's key as proof of ownership.
 
@@ -79,7 +82,7 @@ def download_dataset(service: TheService, lease: Lease, name: Name) -> Streaming
 async def upload_file(
     service: TheService,
     lease: Lease,
-    step: Annotated[int, Path(ge=0, le=MAX_STEPS)],
+    step: Step,
     name: Name,
     sha256: str,
     request: Request,
@@ -93,3 +96,24 @@ async def upload_file(
     except OSError as error:  # from the temporary file or the file store
         await run_in_threadpool(store_outages.note, service, lease.job_id, lease.attempt, error)
         raise
+
+
+@router.post("/replays/claims", response_model=Assignment)
+async def claim_replay(service: TheService, request: Request) -> Assignment | Response:
+    claim = await json_body(Claim, request, _MAX_CLAIM_BYTES)
+    return await run_in_threadpool(replays.claim, service, claim) or Response(status_code=204)
+
+
+@router.post(f"{_REPLAY}/reports", status_code=204)
+async def receive_replay_report(
+    service: TheService, job_id: JobId, step: Step, request: Request, gradrail_claim: Key = ""
+) -> None:
+    report = await json_body(ReplayReport, request, _MAX_REPORT_BYTES)
+    await run_in_threadpool(replays.receive, service, job_id, step, gradrail_claim, report)
+
+
+@router.get(_REPLAY + "/files/{name}")
+def download_replay_file(
+    service: TheService, job_id: JobId, step: Step, name: Name, gradrail_claim: Key = ""
+) -> StreamingResponse:
+    return StreamingResponse(chunks(replays.open_file(service, job_id, step, gradrail_claim, name)))

@@ -59,7 +59,7 @@ def download_file(
 
 @router.get("/models/{model}", responses=documented(not_found="Nothing is published so."))
 def show_model(service: TheService, model: ModelName) -> Job:
-    """Returns the newest succeeded job with this `publish_as` that met its targets."""
+    """Returns the newest job that was published under this name, and not withdrawn."""
     return views.model(service, model)
 
 

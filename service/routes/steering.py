@@ -59,7 +59,7 @@ def roll_back_job(service: TheService, caller: TheCaller, job_id: JobId, to_step
 
 @router.patch("/spec", openapi_extra=_PATCH)
 def tune_job(service: TheService, caller: TheCaller, job_id: JobId, patch: Body) -> Job:
-    """Changes learning rates, clip thresholds, penalty weight, weight limit, steps or priority.
+    """Changes learning rates, clip thresholds, the penalty, excluded examples, steps or priority.
 
     The body is a merge patch. A `tuned` event gives the step at which it took effect. While the
     job is not running, `resources.replicas` and `resources.hosts` can be changed too.

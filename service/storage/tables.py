@@ -91,10 +91,13 @@ class JobRow(Base):
     # for the next attempt.
     interruptions: Mapped[int] = mapped_column(server_default="0", default=0)
     retry_at: Mapped[float | None]
+    # How each stretch of steps was trained. `queue/conditions.py` keeps it.
+    conditions: Mapped[list[dict[str, Any]]] = mapped_column(server_default="[]", default=list)
     device_seconds: Mapped[float] = mapped_column(default=0.0)
     ledger: Mapped[dict[str, Any] | None]  # only a private job has one
 
     result: Mapped[dict[str, Any] | None]
+    verdict: Mapped[dict[str, Any] | None]
     targets: Mapped[list[dict[str, Any]]] = mapped_column(default=list)
     published_as: Mapped[str | None]
 
@@ -154,9 +157,34 @@ class CheckpointRow(_OfJob):
     files: Mapped[dict[str, Any]]
     created_at: Mapped[float]
     score: Mapped[float | None]  # from its step's evaluation; lower is better
+    verdict: Mapped[dict[str, Any] | None]  # the job's, when it was at this step
     # Set if the job went back past this checkpoint but may still need it as its result. It is the
     # number of the job's last event before it went back.
     set_aside_after: Mapped[int | None]
+
+
+class LayerSampleRow(_OfJob):
+    __tablename__ = "layer_samples"
+
+    step: Mapped[int] = mapped_column(primary_key=True)
+    body: Mapped[bytes]  # a `LayerSample` as JSON, deflated
+
+
+class ReplayRow(_OfJob):
+    """A request to diagnose a step, and in the end its answer."""
+
+    __tablename__ = "replays"
+
+    step: Mapped[int] = mapped_column(primary_key=True)
+    tries: Mapped[int] = mapped_column(default=0)
+    due_at: Mapped[float | None]  # when a worker may take it; null once it is answered
+    claim_key: Mapped[str | None]
+    checkpoint: Mapped[str | None]  # the id of the one that it starts from
+    diagnosis: Mapped[dict[str, Any] | None]
+    failure: Mapped[str | None]
+
+
+Index("replays_due", ReplayRow.due_at)
 
 
 class LogLineRow(_OfJob):

@@ -110,7 +110,7 @@ def _run_update(engine: Engine, inputs: StepInputs) -> _Update:
 def _network(
     name: str, losses: list[dict[str, float]], single: _Update, reduced: _Update
 ) -> NetworkCheck:
-    alone, shared = ({k: v.item() for k, v in u.metrics[name].items()} for u in (single, reduced))
+    alone, shared = ({k: v.item(0) for k, v in u.metrics[name].items()} for u in (single, reduced))
     size = float(np.linalg.norm(single.velocities[name]))
     apart = float(np.linalg.norm(reduced.velocities[name] - single.velocities[name]))
     return NetworkCheck(

@@ -79,8 +79,9 @@ def rehearse(order: CheckOrder, job: JobUnderCheck) -> Rehearsal:
 
 def _assignment(order: CheckOrder, job: JobUnderCheck) -> Assignment:
     every_step = {"checkpoints": {"every": 1}, "eval": {"every": 1}}
+    no_restart = {"guard": {"on_bad_example": "cap"}}
     return Assignment(
-        spec=merge(order.spec, {**every_step, "steps": max(job.spec.steps, _STEPS)}),
+        spec=merge(order.spec, {**every_step, **no_restart, "steps": max(job.spec.steps, _STEPS)}),
         accelerator=order.accelerator,
         replicas=order.replicas or 1,
         datasets={

@@ -16,6 +16,8 @@ class CheckpointMetadata(BaseModel):
     """For each network, the name of the optimizer that its slots belong to."""
     guard: dict[str, Any] = {}
     """The loop's `GuardState`."""
+    judge: dict[str, Any] = {}
+    """The loop's `JudgeState`."""
     recently_clipped: dict[str, list[float]] = {}
     """For each network, the `clipped` metric of the steps that make up its clip rate."""
     data_meaning: dict[str, Any] = {}

@@ -17,6 +17,9 @@ from .state import Arrays, Tensor
 
 # AGC's floor on a unit's weight norm, so that weights that start at zero can move.
 MIN_WEIGHT_NORM = 1e-3
+# For `guard.skip_spikes`.
+SKIP_FACTOR, SKIP_WINDOW = 10, 100
+_Z_EPSILON = 1e-6
 # For each weight, the axes that hold the inputs of one output unit.
 UnitAxes = Mapping[str, Sequence[int]]
 
@@ -27,6 +30,8 @@ class Clipped(NamedTuple):
     """A boolean: whether clipping changed any element."""
     threshold: Tensor
     """The threshold that was applied."""
+    keeps_direction: bool = False
+    """True if all the gradients were scaled by one factor."""
 
 
 def clip(
@@ -45,11 +50,14 @@ def clip(
     """
     match config:
         case spec.NoClipping():
-            return Clipped(gradients, ops.convert_to_tensor(False), threshold)
+            return Clipped(gradients, ops.convert_to_tensor(False), threshold, keeps_direction=True)
         case spec.GlobalNorm():
             return by_global_norm(gradients, norm, threshold)
         case spec.Percentile():
             return by_percentile(gradients, norm, recent_norms, config.percentile, threshold)
+        case spec.ZScore():
+            limit = _z_score_limit(config, norm, recent_norms)
+            return by_global_norm(gradients, norm, ops.minimum(threshold, limit))
         case spec.TensorNorm():
             return by_tensor_norm(gradients, threshold)
         case spec.Value():
@@ -64,12 +72,14 @@ def ignores_tensor_boundaries(config: spec.Clipping) -> bool:
 
     An engine may then join them, for speed. A method that is not listed gets them by name.
     """
-    return isinstance(config, spec.NoClipping | spec.GlobalNorm | spec.Percentile | spec.Value)
+    by_one_norm = spec.GlobalNorm | spec.Percentile | spec.ZScore
+    return isinstance(config, spec.NoClipping | spec.Value | by_one_norm)
 
 
 def by_global_norm(gradients: Arrays, norm: Norm, threshold: Tensor) -> Clipped:
     """Scales all gradients by one factor, which keeps the direction (Pascanu et al. 2013)."""
-    return _scale(gradients, dict.fromkeys(gradients, norm.clip_factor(threshold)), threshold)
+    factors = dict.fromkeys(gradients, norm.clip_factor(threshold))
+    return _scale(gradients, factors, threshold)._replace(keeps_direction=True)
 
 
 def by_percentile(
@@ -111,13 +121,53 @@ def by_weight_norm(
 
 
 def initial_norms(config: spec.Clipping) -> Tensor:
-    """Returns an empty window of recent norms. Infinity marks a place with no norm yet."""
-    length = config.window if isinstance(config, spec.Percentile) else 1
-    return ops.full((length,), math.inf, "float32")
+    """Returns what a method remembers of earlier norms, with infinity for "nothing yet".
+
+    That is a window of them or, for `zscore`, their count, mean and variance.
+    """
+    window = config.window if isinstance(config, spec.Percentile) else 1
+    return ops.full((3 if isinstance(config, spec.ZScore) else window,), math.inf, "float32")
+
+
+def remember_norm(config: spec.Clipping, recent_norms: Tensor, norm: Norm) -> Tensor:
+    if not isinstance(config, spec.ZScore):
+        return append_norm(recent_norms, norm)
+    count, mean, variance = _moments(recent_norms)
+    # The clipped norm is the one remembered, so that a spike cannot hide the next.
+    value = ops.minimum(ops.minimum(norm.value, _z_score_limit(config, norm, recent_norms)), 1e18)
+    is_warming = count < config.warmup_updates
+    weight = ops.where(is_warming, 1 / (count + 1), 1 - config.decay)
+    new_mean = mean + weight * (value - mean)
+    # The warm-up gives the exact variance of its norms, by Welford's method.
+    square = (value - new_mean) * (value - ops.where(is_warming, mean, new_mean))
+    counted = ops.minimum(count + 1, config.warmup_updates)
+    return ops.stack([counted, new_mean, variance + weight * (square - variance)])
 
 
 def append_norm(recent_norms: Tensor, norm: Norm) -> Tensor:
     return ops.concatenate([recent_norms[1:], ops.reshape(norm.value, (1,))])
+
+
+def is_spike(norm: Norm, applied_norms: Tensor) -> Tensor:
+    """True if the norm is far above the median of those applied, and above the last and 1 too.
+
+    The first update has nothing to compare with, and is no spike.
+    """
+    usual = ops.maximum(_percentile(applied_norms, 50), ops.maximum(applied_norms[-1], 1.0))
+    return norm.value > SKIP_FACTOR * usual
+
+
+def _z_score_limit(config: spec.ZScore, norm: Norm, moments: Tensor) -> Tensor:
+    """Returns ZClip's threshold. A z-score z above the limit is brought down to limit² / z."""
+    count, mean, variance = _moments(moments)
+    deviation = ops.sqrt(variance) + _Z_EPSILON
+    z_score = (norm.value - mean) / deviation
+    limit = mean + deviation * config.z**2 / ops.maximum(z_score, config.z)
+    return ops.where(count < config.warmup_updates, norm.value, limit)
+
+
+def _moments(remembered: Tensor) -> list[Tensor]:
+    return list(ops.unstack(ops.where(remembered < math.inf, remembered, 0.0)))
 
 
 def _percentile(norms: Tensor, percent: float) -> Tensor:

@@ -14,6 +14,10 @@ Hyperparams = Mapping[str, Tensor]
 # What an update checks to be finite. Its `fault` metric is the number, from 1, of the first that
 # was not, or else 0.
 FAULTS = ("loss", "gradient", "new weights or optimizer state")
+# The `fault` of an update that was finite, but was skipped as a spike.
+SKIPPED_SPIKE = len(FAULTS) + 1
+# The columns of an update's `layers` metric, which has a row for each layer.
+LAYER_STATS = ("grad_norm", "update_ratio", "share")
 
 
 class ModelVariables(NamedTuple):
@@ -37,11 +41,13 @@ class NetworkState(NamedTuple):
     slots: dict[str, Arrays]
     """The optimizer's state, such as Adam's `mean` and `mean_square`."""
     recent_norms: Tensor
-    """The last gradient norms, newest last, for percentile clipping."""
+    """What the clipping method remembers of earlier gradient norms."""
     updates: Tensor
     """The number of updates applied to these weights, including those before a fork."""
     optimizer_updates: Tensor
     """The number applied with these slots."""
+    applied_norms: Arrays = {}  # noqa: RUF012
+    """With `guard.skip_spikes`, a `window` of the norms of the last updates that were applied."""
 
 
 # By the network's name: `critic` and `generator`, or `model`.

@@ -27,6 +27,18 @@ def named_layers(model: keras.layers.Layer) -> dict[str, keras.layers.Layer]:
     return found
 
 
+def reported_layers(model: keras.layers.Layer) -> dict[str, keras.layers.Layer]:
+    """Returns the layers that users know by name: all but the parts of Keras's own, such as an
+    LSTM's cell."""
+    found, closed = {}, tuple[str, ...]()
+    for path, layer in named_layers(model).items():
+        if not path.startswith(closed):
+            found[path] = layer
+            is_keras_own = type(layer).__module__.startswith("keras.")
+            closed += (f"{path}/",) * (is_keras_own and not isinstance(layer, keras.Model))
+    return found
+
+
 class StatelessModel:
     """The engine owns the weights and passes them in. The Keras model holds only the first ones."""
 
@@ -102,6 +114,15 @@ class StatelessModel:
             name: special.get(id(weight), range(weight.ndim - (weight.ndim > 1)))
             for name, weight in self.initial.params.items()
         }
+
+    @cached_property
+    def weights_by_layer(self) -> dict[str, list[str]]:
+        """For each reported layer that has trainable weights, their names, in the layers' order."""
+        layers, found = reported_layers(self.keras_model), dict[str, list[str]]()
+        for name in self.initial.params:
+            owners = [path for path in layers if name.startswith(f"{path}/")]
+            found.setdefault(max(owners, key=len, default=name), []).append(name)
+        return found
 
     def _by_name(self, weights: Sequence[keras.Variable]) -> Arrays:
         return {self._names[id(weight)]: weight for weight in weights}

@@ -7,11 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from keras import ops, tree
 
+from gradrail._spec import Spec
 from gradrail._spec.optimization import Clipping, Optimizer
 
 from . import clipping, optimizers
-from .norms import global_norm
-from .state import FAULTS, Arrays, NetworkState, Tensor
+from .norms import Norm, global_norm
+from .objective import Objective
+from .state import Arrays, NetworkState, Tensor
 
 
 class UpdateRule(NamedTuple):
@@ -21,6 +23,7 @@ class UpdateRule(NamedTuple):
     clipping: Clipping
     unit_axes: clipping.UnitAxes
     ema_decay: float | None = None
+    skips_spikes: bool = False
 
 
 class BatchGradient(NamedTuple):
@@ -34,7 +37,30 @@ class BatchGradient(NamedTuple):
     """As the forward pass left it."""
 
 
+class Proposal(NamedTuple):
+    """An update before it is checked."""
+
+    norm: Norm
+    clipped: clipping.Clipped
+    unconstrained: Arrays
+    params: Arrays
+    slots: dict[str, Arrays]
+
+
+def rules_for(objective: Objective, spec: Spec) -> dict[str, UpdateRule]:
+    return {
+        name: UpdateRule(
+            *spec.settings(name),
+            model.unit_axes,
+            objective.ema_decay.get(name),
+            spec.guard.skip_spikes,
+        )
+        for name, model in objective.networks.items()
+    }
+
+
 def initial_state(rule: UpdateRule, params: Arrays, layer_state: Arrays) -> NetworkState:
+    window = np.full(clipping.SKIP_WINDOW, np.inf, np.float32)
     return NetworkState(
         params=params,
         layer_state=layer_state,
@@ -43,7 +69,34 @@ def initial_state(rule: UpdateRule, params: Arrays, layer_state: Arrays) -> Netw
         recent_norms=clipping.initial_norms(rule.clipping),
         updates=np.zeros((), np.int64),
         optimizer_updates=np.zeros((), np.int64),
+        applied_norms={"window": window} if rule.skips_spikes else {},
     )
+
+
+def propose_update(
+    rule: UpdateRule,
+    state: NetworkState,
+    gradients: Arrays,
+    learning_rate: Tensor,
+    clip_threshold: Tensor,
+    constrain: Callable[[Arrays], Arrays] | None = None,
+) -> Proposal:
+    norm = global_norm(gradients)
+    clipped = clipping.clip(
+        rule.clipping,
+        gradients,
+        clip_threshold,
+        norm=norm,
+        recent_norms=state.recent_norms,
+        params=state.params,
+        unit_axes=rule.unit_axes,
+    )
+    count = state.optimizer_updates + 1
+    unconstrained, slots = optimizers.apply_gradients(
+        rule.optimizer, state.params, clipped.gradients, state.slots, learning_rate, count
+    )
+    params = constrain(unconstrained) if constrain else unconstrained
+    return Proposal(norm, clipped, unconstrained, params, slots)
 
 
 def apply_update(
@@ -56,44 +109,32 @@ def apply_update(
 ) -> tuple[NetworkState, dict[str, Tensor]]:
     """Returns the next state and the update's metrics.
 
-    If anything is not finite, the next state is the old one. All replicas call this with the same
-    arguments, so they all decide alike.
+    If anything is not finite, or a spike is to be skipped, the next state is the old one. All
+    replicas call this with the same arguments, so they all decide alike.
     """
-    norm = global_norm(batch.gradients)
-    clipped = clipping.clip(
-        rule.clipping,
-        batch.gradients,
-        clip_threshold,
-        norm=norm,
-        recent_norms=state.recent_norms,
-        params=state.params,
-        unit_axes=rule.unit_axes,
+    norm, clipped, unconstrained, params, slots = propose_update(
+        rule, state, batch.gradients, learning_rate, clip_threshold, constrain
     )
-    count = state.optimizer_updates + 1
-    unconstrained, slots = optimizers.apply_gradients(
-        rule.optimizer, state.params, clipped.gradients, state.slots, learning_rate, count
-    )
-    params = constrain(unconstrained) if constrain else unconstrained
     proposed = NetworkState(
         params=params,
         layer_state=batch.layer_state,
         ema=_update_ema(state, params, rule.ema_decay),
         slots=slots,
-        recent_norms=clipping.append_norm(state.recent_norms, norm),
+        recent_norms=clipping.remember_norm(rule.clipping, state.recent_norms, norm),
         updates=state.updates + 1,
-        optimizer_updates=count,
+        optimizer_updates=state.optimizer_updates + 1,
+        applied_norms={n: clipping.append_norm(w, norm) for n, w in state.applied_norms.items()},
     )
 
-    is_finite = ops.stack(  # in the order of FAULTS
-        [
-            ops.isfinite(batch.metrics.get("loss", 0.0)),
-            ops.isfinite(norm.scaled),
-            _all_finite(unconstrained, slots, batch.layer_state),
-        ]
-    )
-    accepted = ops.all(is_finite)
-    numbers = ops.arange(1, len(FAULTS) + 1, dtype="float32")
-    first_fault = ops.min(ops.where(is_finite, float(len(FAULTS)), numbers))
+    checks = [  # in the order of FAULTS, and then SKIPPED_SPIKE
+        ops.isfinite(batch.metrics.get("loss", 0.0)),
+        ops.isfinite(norm.scaled),
+        _all_finite(unconstrained, slots, batch.layer_state),
+        *(ops.logical_not(clipping.is_spike(norm, w)) for w in state.applied_norms.values()),
+    ]
+    accepted = ops.all(passed := ops.stack(checks))
+    numbers = ops.arange(1, len(checks) + 1, dtype="float32")
+    first_fault = ops.min(ops.where(passed, float(len(checks)), numbers))
     # `where` and not `cond`, so that every replica runs the same operations whatever the outcome.
     state = tree.map_structure(lambda new, old: ops.where(accepted, new, old), proposed, state)
     return state, {

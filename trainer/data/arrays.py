@@ -96,7 +96,7 @@ def choose(
     )
 
 
-def checked_examples(arrays: Arrays) -> Array:
+def checked_examples(arrays: Arrays, exclude: Sequence[int] = ()) -> Array:
     """Validates the examples, and returns them as uint8 or float32.
 
     Their shape is [N, features] or [N, height, width, channels].
@@ -117,15 +117,16 @@ def checked_examples(arrays: Arrays) -> Array:
         return examples
     with np.errstate(over="ignore"):
         examples = examples.astype(np.float32)
+    examples[np.isin(np.arange(len(examples)), exclude)] = 0
     if not (finite := np.isfinite(examples).reshape(len(examples), -1).all(axis=1)).all():
         raise InputError(
             f"{source} has a NaN or an infinite value in example {finite.argmin()}, counted from "
-            "0. Remove it or fill it in."
+            "0. Fill it in, or leave it out with `data.exclude`."
         )
     return examples
 
 
-def checked_labels(arrays: Arrays) -> Array:
+def checked_labels(arrays: Arrays, exclude: Sequence[int] = ()) -> Array:
     source, examples, labels = arrays
     if labels is None:
         raise InputError(
@@ -140,8 +141,12 @@ def checked_labels(arrays: Arrays) -> Array:
             f"of its {len(examples):,} examples."
         )
     if labels.dtype.kind == "f":
+        labels = np.where(np.isin(np.arange(len(labels)), exclude), 0, labels.ravel())
         if not (np.isfinite(labels) & (labels == np.rint(labels))).all():
-            raise InputError(f"The labels of {source} are not all whole numbers.")
+            raise InputError(
+                f"The labels of {source} are not all whole numbers. If they are a quantity, group "
+                "its values into a few ranges."
+            )
         labels = labels.astype(np.int64)
     return labels.ravel().astype(str) if labels.dtype.kind == "S" else labels.ravel()
 

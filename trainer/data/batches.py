@@ -70,6 +70,14 @@ class Poisson(NamedTuple):
         )
 
 
+def encode_batches(data: Dataset, indices: Array, random: Random) -> Batch:
+    """`indices` are [batches, rows], and so are the first axes of the result."""
+    examples = data.encoding.encode(data.take(indices.ravel(), random), random)
+    batch: Batch = {"examples": examples.reshape(*indices.shape, *data.shape)}
+    labels = data.labels_of(indices)
+    return batch if labels is None else {**batch, "labels": labels}
+
+
 def make_batches(data: Dataset, order: Epochs | Poisson, per_step: int) -> "Batches":
     kind = Batches if isinstance(data.examples, np.ndarray) else StreamedBatches
     return kind(data, order, per_step)
@@ -86,13 +94,14 @@ class Batches:
         made = [self._at(step) for step in steps]
         return {name: np.stack([batch[name] for batch in made]) for name in made[0]}
 
+    def indices(self, step: int) -> Array:
+        """Returns which examples a step sees. With privacy, each call draws others."""
+        chosen = self._order.choose(step, self._per_step, len(self._training))
+        return np.asarray(self._training[chosen.positions])
+
     def _at(self, step: int) -> Batch:
         positions, present, random = self._order.choose(step, self._per_step, len(self._training))
-        indices = self._training[positions.ravel()]
-        examples = self._data.encoding.encode(self._data.take(indices, random), random)
-        batch: Batch = {"examples": examples.reshape(*positions.shape, *self._data.shape)}
-        if (labels := self._data.labels_of(indices)) is not None:
-            batch["labels"] = labels.reshape(positions.shape)
+        batch = encode_batches(self._data, self._training[positions], random)
         return batch if present is None else {**batch, "present": present}
 
 

@@ -1,7 +1,7 @@
 """A data set that is ready to train on, wherever it came from."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
@@ -11,8 +11,10 @@ from gradrail._spec.data import MAX_CLASSES
 
 from ..errors import InputError
 from .encoding import Array, Encoding, Random
+from .outliers import Outliers, strays_among
 
 MIN_EXAMPLES = 8
+_NAMED = 3
 
 
 class Examples(Protocol):
@@ -23,22 +25,47 @@ class Examples(Protocol):
     def __getitem__(self, indices: Array, /) -> Array: ...
 
 
+def kept_indices(count: int, exclude: Sequence[int], source: str) -> Array:
+    """Returns the indices of `count` examples, without those of `data.exclude`."""
+    if exclude and max(exclude) >= count:
+        raise InputError(
+            f"data.exclude: {source} has no example {max(exclude)}. Its {count:,} examples are "
+            "counted from 0."
+        )
+    if exclude and count - len(exclude) < MIN_EXAMPLES:
+        raise InputError(f"data.exclude: it leaves fewer than {MIN_EXAMPLES} examples of {source}.")
+    return np.delete(np.arange(count), list(exclude))
+
+
+def with_gaps(rows: Array, kept: Array, count: int) -> Array:
+    """Puts the kept rows back at their own indices, with zeros for the excluded ones."""
+    if len(kept) == count:
+        return rows
+    whole = np.zeros((count, *rows.shape[1:]), rows.dtype)
+    whole[kept] = rows
+    return whole
+
+
 class Labels(NamedTuple):
     indices: Array
     classes: dict[str, int]
 
     @classmethod
-    def of(cls, values: Sequence[Any] | Array, source: str) -> "Labels":
+    def of(
+        cls, values: Sequence[Any] | Array, source: str, exclude: Sequence[int] = ()
+    ) -> "Labels":
         """Returns the values as class indices, with the classes sorted by number or name."""
-        names, indices, counts = np.unique(values, return_inverse=True, return_counts=True)
+        kept = kept_indices(len(values), exclude, source)
+        names, indices, counts = np.unique(
+            np.asarray(values)[kept], return_inverse=True, return_counts=True
+        )
         if len(names) > MAX_CLASSES:
             raise InputError(
-                f"{source} has {len(names):,} classes, above the limit of {MAX_CLASSES:,}. "
-                "Check `data.label`."
+                f"{source} has {len(names):,} classes, above the limit of {MAX_CLASSES:,}. Check "
+                "`data.label`. If it is a quantity, group its values into a few ranges."
             )
-        return cls(
-            indices.astype(np.int32), dict(zip(map(str, names), counts.tolist(), strict=True))
-        )
+        classes = dict(zip(map(str, names), counts.tolist(), strict=True))
+        return cls(with_gaps(indices.astype(np.int32), kept, len(values)), classes)
 
 
 @dataclass(frozen=True)
@@ -56,6 +83,14 @@ class Dataset:
     test: "Dataset | None" = None
     """Examples to evaluate on, in place of a held-out share."""
     is_private: bool = False
+    locate: Callable[[int], str] | None = None
+    """Says where an example is in the user's files, as in `sales.csv, line 779`."""
+    excluded: Sequence[int] = ()
+    """They keep their places in `examples`, so that an index always means the same example."""
+    outliers: Sequence[Outliers] = ()
+    """The encoding is fitted without the strays among these, and no evaluation sees them."""
+    limits: tuple[Any, Any] | None = None
+    """The lowest and highest values to train on, if strays are capped."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -69,14 +104,39 @@ class Dataset:
         data.
         """
         count = max(round(len(self.examples) * self.holdout), 1) if self.holdout else 0
-        return np.random.default_rng(0).permutation(len(self.examples))[:count]
+        chosen = np.random.default_rng(0).permutation(len(self.examples))[:count]
+        return chosen[~np.isin(chosen, self.excluded)]
 
     @cached_property
     def training(self) -> Array:
-        return np.delete(np.arange(len(self.examples)), self.held_out)
+        everything = np.arange(len(self.examples))
+        return everything[~np.isin(everything, self.held_out) & ~np.isin(everything, self.excluded)]
+
+    @property
+    def strays(self) -> list[int]:
+        return strays_among(self.outliers)
+
+    def excluding(self, indices: Sequence[int]) -> "Dataset":
+        return replace(self, excluded=indices) if list(indices) != list(self.excluded) else self
+
+    def without_strays(self, indices: Array) -> Array:
+        return indices[~np.isin(indices, self.strays)]
+
+    def source_of(self, index: int) -> str:
+        return self.locate(index) if self.locate else f"index {index}"
+
+    def name_of(self, index: int) -> str:
+        """Returns the example's index and source, for a message."""
+        source = self.source_of(index)
+        return source if source.endswith(f"index {index}") else f"{source} (index {index})"
+
+    def names_of(self, indices: Sequence[int]) -> str:
+        more = f"; and {len(indices) - _NAMED:,} more" if indices[_NAMED:] else ""
+        return "; ".join(map(self.name_of, indices[:_NAMED])) + more
 
     def take(self, indices: Array, random: Random) -> Array:
         examples = self.examples[indices]
+        examples = examples.clip(*self.limits) if self.limits else examples
         return self.augment(examples, random) if self.augment else examples
 
     def unseen(self, most: int) -> tuple[Array, Array | None] | None:
@@ -87,7 +147,7 @@ class Dataset:
         source, indices = self, self.held_out
         if self.test:
             source, indices = self.test, np.random.default_rng(0).permutation(self.test.training)
-        if not len(indices := indices[:most]):
+        if not len(indices := source.without_strays(indices)[:most]):
             return None
         return source.take(indices, np.random.default_rng(0)), source.labels_of(indices)
 

@@ -11,11 +11,11 @@ from gradrail._protocol import WorkerConfig
 from gradrail._spec.data import KINDS, Data
 
 from ..errors import InputError
-from . import arrays
+from . import arrays, outliers
 from .archives import MAX_BYTES, Archive, File
 from .builtin import BUILTIN
-from .dataset import MIN_EXAMPLES, Dataset, Labels
-from .encoding import Points
+from .dataset import MIN_EXAMPLES, Dataset, Labels, kept_indices
+from .encoding import Array, Points
 from .images import in_memory, streamed
 from .locations import Listing, locate
 
@@ -57,7 +57,8 @@ def load(
     config: Data, worker_config: WorkerConfig, upload: Path | None = None, name: str = ""
 ) -> Dataset:
     """Returns the data to train on, with an encoding fitted to it."""
-    data = replace(read(config, worker_config, upload, name), holdout=config.holdout)
+    data = read(config, worker_config, upload, name)
+    data = replace(data, holdout=config.holdout, excluded=config.exclude)
     if len(data.names) == 1:
         raise InputError(f"{data.names[0]} is a single picture. Give the folder that holds all.")
     if len(data.examples) < MIN_EXAMPLES:
@@ -120,20 +121,40 @@ def _only_table(archive: Archive) -> File:
 
 
 def _from_arrays(found: arrays.Arrays, config: Data) -> Dataset:
-    examples = arrays.checked_examples(found)
-    labels = Labels.of(arrays.checked_labels(found), found.source) if config.conditional else None
+    examples, labels = arrays.checked_examples(found, config.exclude), None
+    if config.conditional:
+        labels = Labels.of(
+            arrays.checked_labels(found, config.exclude), found.source, config.exclude
+        )
     kind = "images" if examples.ndim == 4 else "points"
     if config.kind not in (None, kind):
         raise InputError(f"{found.source} holds {kind}. Put them in one `.npy` or `.npz` file.")
-    if kind == "images":
-        return in_memory.from_array(examples, labels, found.source, config)
-    scale, offset = examples.std(axis=0, dtype=np.float64), examples.mean(axis=0, dtype=np.float64)
+    make = in_memory.from_array if kind == "images" else _from_points
+    data = make(examples, labels, found.source, config)
+    return replace(data, locate=lambda index: f"{found.source}, index {index}")
+
+
+def _from_points(points: Array, labels: Labels | None, source: str, config: Data) -> Dataset:
+    """Standardises each feature, by its values apart from any strays."""
+    kept = kept_indices(len(points), config.exclude, source)
+    rows = points[kept] if config.exclude else points
+    scale, offset = rows.std(axis=0, dtype=np.float64), rows.mean(axis=0, dtype=np.float64)
+    low, high, far_out = rows.min(axis=0), rows.max(axis=0), []
+    for place, values in enumerate(rows.T):
+        if found := outliers.in_column(values, kept, f"feature {place}"):
+            far_out.append(found)
+        if found and found.are_strays:
+            rest = values[~np.isin(kept, found.examples)].astype(np.float64)
+            scale[place], offset[place] = rest.std(), rest.mean()
+            low[place], high[place] = found.low, found.high
     if config.builtin:  # the published recipes do not standardise these
         scale, offset = np.ones(2), np.zeros(2)
     encoding = Points(
-        shape=[examples.shape[1]],
+        shape=[points.shape[1]],
         scale=scale.tolist(),
         offset=offset.tolist(),
         classes=labels.classes if labels else {},
     )
-    return Dataset(examples, encoding, labels.indices if labels else None)
+    limits = (low, high) if outliers.strays_among(far_out) else None
+    indices = labels.indices if labels else None
+    return Dataset(points, encoding, indices, outliers=far_out, limits=limits)

@@ -18,7 +18,7 @@ from gradrail._spec.language_model import LanguageModelSpec
 
 from ..errors import InputError
 from .archives import File
-from .dataset import MIN_EXAMPLES, Dataset
+from .dataset import MIN_EXAMPLES, Dataset, kept_indices
 from .declared import declared_arrays, declared_table
 from .encoding import Encoding, Pixels
 from .loading import listing_of, load, read
@@ -38,6 +38,9 @@ def load_for_job(
     data = (_load_private if spec.privacy else _load_with_fitted_encoding)(
         spec, config, worker_config, *upload
     )
+    kept_indices(len(data.examples), config.exclude, config.uri or upload[1] or "the data")
+    if spec.guard.on_bad_example == "keep":
+        data = replace(data, limits=None)
     if isinstance(spec, ClassifierSpec):
         data = _for_a_classifier(data, config)
     if spec.eval.data:
@@ -50,15 +53,22 @@ def load_for_job(
 
 def load_as(encoding: Encoding, config: Data, upload: Path, name: str) -> Dataset:
     """Loads examples for evaluation or prediction, in the encoding that the job trained with."""
-    own = {"builtin": None, "uri": None, "flip": False, "kind": encoding.kind}
+    own: dict[str, object] = {
+        "builtin": None,
+        "uri": None,
+        "flip": False,
+        "exclude": [],
+        "kind": encoding.kind,
+    }
     if isinstance(encoding, Pixels):
         crop = "none" if config.crop == "none" else "center"
-        own |= {"size": encoding.shape[:2], "channels": encoding.shape[2], "crop": crop}  # type: ignore[dict-item]
+        own |= {"size": encoding.shape[:2], "channels": encoding.shape[2], "crop": crop}
     config = config.model_copy(update=own)
     if isinstance(encoding, Tokens):
         return read_text_as(listing_of(config, WorkerConfig(), upload, name), config, encoding)
     rows = partial(_read_rows, encoding, private=False)
-    return _conformed(read(config, WorkerConfig(), upload, name, rows), encoding, name)
+    data = _conformed(read(config, WorkerConfig(), upload, name, rows), encoding, name)
+    return replace(data, limits=None)
 
 
 def _load_with_fitted_encoding(
@@ -94,7 +104,8 @@ def _load_private(
             f"and the noise was set for at most {declared:,}. Set it to {count}."
         )
     print(f"Training privately on at most {declared:,} examples of shape {data.shape}.")
-    return replace(data, is_private=True)
+    # Which values are far out depends on all examples, so it may not change how one is treated.
+    return replace(data, is_private=True, excluded=config.exclude, outliers=(), limits=None)
 
 
 def _for_a_classifier(data: Dataset, config: Data) -> Dataset:

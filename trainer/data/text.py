@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import accumulate
 from typing import Any, Literal
 
 import numpy as np
@@ -64,8 +65,9 @@ def read_text(listing: Listing, config: Data, length: int, *, shifting: bool) ->
     sequences share a token.
     """
     texts = list(_texts(listing, config))
-    encoding = Tokens(shape=[length + 1], vocabulary=_vocabulary(texts, listing.name, config))
-    tokens = _tokens(texts, encoding, listing.name)
+    vocabulary = _vocabulary([text for _, text in texts], listing.name, config)
+    encoding = Tokens(shape=[length + 1], vocabulary=vocabulary)
+    tokens, file_starts = _tokens(texts, encoding, listing.name)
     held = round(len(tokens) * config.holdout)
     training, window = tokens[: len(tokens) - held], length + 1
     if len(training) < _MIN_SEQUENCES * window or (config.holdout and held < window):
@@ -80,15 +82,19 @@ def read_text(listing: Listing, config: Data, length: int, *, shifting: bool) ->
         f"{held:,} more held out."
     )
     test = _sequences(tokens[len(training) :], encoding) if held else None
-    data = replace(_sequences(training, encoding), test=test)
+    span = 2 * window - 1 if shifting else window
+    locate = partial(_lines_of, tokens, file_starts, encoding, span)
+    data = replace(
+        _sequences(training, encoding), test=test, locate=locate, excluded=config.exclude
+    )
     if not shifting:
         return data
-    stretches = sliding_window_view(training, 2 * window - 1)[::window]
+    stretches = sliding_window_view(training, span)[::window]
     return replace(data, examples=stretches, augment=partial(_shifted, window))
 
 
 def read_text_as(listing: Listing, config: Data, encoding: Tokens) -> Dataset:
-    tokens = _tokens(list(_texts(listing, config)), encoding, listing.name)
+    tokens, _ = _tokens(list(_texts(listing, config)), encoding, listing.name)
     if len(tokens) < encoding.shape[0]:
         raise InputError(
             f"{listing.name} has {len(tokens):,} {config.tokens}, which is too short for a "
@@ -107,10 +113,29 @@ def _shifted(window: int, stretches: Array, random: Random) -> Array:
     return np.take_along_axis(stretches, starts + np.arange(window), axis=1)
 
 
-def _tokens(texts: list[str], encoding: Tokens, name: str) -> Array:
+def _lines_of(
+    tokens: Array, file_starts: dict[int, str], encoding: Tokens, span: int, index: int
+) -> str:
+    """Returns the file and the lines that an example is cut from."""
+    start = index * encoding.shape[0]
+    file_start = max(place for place in file_starts if place <= start)
+    end = min([start + span, *(place for place in file_starts if place > start)])
+    [newline] = encoding.tokenise("\n")
+    first, last = (1 + np.count_nonzero(tokens[file_start:n] == newline) for n in (start, end - 1))
+    lines = f"line {first}" if first == last else f"lines {first} to {last}"
+    return f"{file_starts[file_start]}, {lines}"
+
+
+def _tokens(
+    texts: list[tuple[str, str]], encoding: Tokens, name: str
+) -> tuple[Array, dict[int, str]]:
+    """Returns the tokens of all the texts, and each file's name by the place of its first token."""
     if not texts:
         raise InputError(f"{name} is empty.")
-    return np.concatenate([encoding.tokenise(text) for text in texts])
+    parts, starts = [encoding.tokenise(text) for _, text in texts], dict[str, int]()
+    for (file, _), start in zip(texts, accumulate(map(len, parts), initial=0), strict=False):
+        starts.setdefault(file, start)
+    return np.concatenate(parts), {start: file for file, start in starts.items()}
 
 
 def _vocabulary(texts: list[str], name: str, config: Data) -> str | None:
@@ -125,7 +150,8 @@ def _vocabulary(texts: list[str], name: str, config: Data) -> str | None:
     return "".join(sorted(found | {UNKNOWN}))
 
 
-def _texts(listing: Listing, config: Data) -> Iterator[str]:
+def _texts(listing: Listing, config: Data) -> Iterator[tuple[str, str]]:
+    """Yields the text in pieces, each with the name of its file."""
     total = 0
     for file in _files(listing):
         found = format_of(file.stream, file.name)
@@ -135,7 +161,7 @@ def _texts(listing: Listing, config: Data) -> Iterator[str]:
         if found != "text":
             raise InputError(f"{file.name} is not plain text. Save it as a UTF-8 `.txt` file.")
         try:
-            yield from pieces(file.stream, config.encoding)
+            yield from ((file.name, piece) for piece in pieces(file.stream, config.encoding))
         except UnicodeError:
             raise InputError(
                 f"{file.name} is not {config.encoding} text. Save it as UTF-8, or set "

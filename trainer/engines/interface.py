@@ -13,9 +13,10 @@ from gradrail._spec.job import Accelerator
 from ..core.state import State
 
 if TYPE_CHECKING:
-    from ..core.objective import Objective
+    from ..core.objective import Objective, StepRng
 
-# For each network and metric, an array of [steps, that network's updates in a step].
+# For each network and metric, an array of [steps, that network's updates in a step]. The metric
+# `layers` has two more axes: [layers, `LAYER_STATS`].
 UpdateMetrics = dict[str, dict[str, NDArray[Any]]]
 
 
@@ -56,6 +57,10 @@ class Engine(ABC):
     @abstractmethod
     def replica_losses(self, inputs: StepInputs) -> list[dict[str, float]]:
         """Returns each replica's part of each network's loss, before the all-reduce."""
+
+    @abstractmethod
+    def step_rng(self, key: NDArray[Any], batch_rows: int) -> "StepRng":
+        """Returns the random numbers that a step with this key draws, for its whole batch."""
 
 
 class Backend(ABC):

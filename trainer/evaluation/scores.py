@@ -1,5 +1,7 @@
 """The `eval/` metrics of a generator's samples."""
 
+from functools import cached_property
+
 import numpy as np
 
 from gradrail._spec.wgan import FRECHET
@@ -15,10 +17,23 @@ class Scorer:
     def __init__(self, data: Dataset, count: int) -> None:
         self._encoding, self._frechet = data.encoding, FRECHET[data.encoding.kind]
         random = np.random.default_rng(0)
-        chosen = random.permutation(data.training)[:count]
+        chosen = data.without_strays(random.permutation(data.training))[:count]
         self.examples, self.labels = data.take(chosen, random), data.labels_of(chosen)
         """The training examples that samples are compared with."""
         self._reference = Reference(self._encoding.features(self.examples))
+
+    @cached_property
+    def independent_scores(self) -> dict[str, float]:
+        """The scores of the trivial generator, which draws each column or pixel by itself."""
+        shuffled = np.random.default_rng(0).permuted(self.examples, axis=0)
+        return self.score(shuffled, self.labels)
+
+    @cached_property
+    def frechet_noise(self) -> float:
+        """The Fréchet distance that sampling alone gives, found by resampling the real rows."""
+        chosen = np.random.default_rng(0).integers(len(self.examples), size=len(self.examples))
+        rows = self._encoding.features(self.examples[chosen])
+        return self._reference.frechet(rows) / (self._reference.variance or 1)
 
     def score(self, examples: Array, labels: Array | None) -> dict[str, float]:
         rows, real = self._encoding.features(examples), self._reference

@@ -9,10 +9,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gradrail._protocol import Assignment, Ended, WorkerConfig
 from gradrail._spec import Spec, parse_spec
 
+from ..core.objective import StepRng
 from ..core.state import Arrays, State, map_named_arrays, named_arrays
 from ..data.dataset import Dataset
 from ..engines import load_backend
@@ -49,6 +51,9 @@ class ChiefEngine(Engine):
 
     def replica_losses(self, inputs: StepInputs) -> list[dict[str, float]]:
         return self._engine.replica_losses(inputs)
+
+    def step_rng(self, key: NDArray[Any], batch_rows: int) -> StepRng:
+        return self._engine.step_rng(key, batch_rows)
 
     def dismiss(self) -> None:
         self._send("dismiss", {})

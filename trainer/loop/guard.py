@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from gradrail.resources import Alert
 
+from ..diagnosis.causes import Limits
 from ..tasks.base import GuardRules
 from .metrics import StepMetrics
 
@@ -19,6 +20,10 @@ _MEMORY_STEPS = 50
 # Early on, norms and losses move a long way for good reasons, so nothing counts as a spike.
 _SETTLING_STEPS = 50
 _SPIKE_DEVIATIONS = 20
+# A spike must also beat the record by this factor. Small batches give norms with a heavy tail, for
+# which deviations mean little, while new records grow rare whatever the distribution. The record
+# fades, to half in 3,500 steps.
+_RECORD_FACTOR, _RECORD_DECAY = 3, 0.9998
 # The deviation of a nearly constant metric counts as at least this share of its mean.
 _MIN_DEVIATION = 0.1
 # After this many spikes in a row the metric has moved for good, and its statistics start again.
@@ -40,19 +45,34 @@ class RunningStats(BaseModel):
     count: int = 0
     mean: float = 0.0
     deviation: float = 0.0
+    record: float = 0.0
+    """The largest magnitude that was no spike."""
     spikes_in_a_row: int = 0
 
-    def is_spike(self, value: float, floor: float) -> bool:
-        usual = max(self.deviation, _MIN_DEVIATION * max(abs(self.mean), floor))
-        return self.count >= _SETTLING_STEPS and abs(value - self.mean) > _SPIKE_DEVIATIONS * usual
+    def is_far(self, value: float, floor: float) -> bool:
+        return self.count >= _SETTLING_STEPS and abs(value - self.mean) > self._reach(floor)
+
+    def beats_record(self, value: float) -> bool:
+        return abs(value) > _RECORD_FACTOR * self.record
+
+    def highest(self, floor: float) -> float:
+        """Returns the magnitude above which a value is certainly a spike."""
+        highest = max(abs(self.mean) + self._reach(floor), _RECORD_FACTOR * self.record)
+        return highest if self.count >= _SETTLING_STEPS else math.inf
+
+    def _reach(self, floor: float) -> float:
+        return _SPIKE_DEVIATIONS * max(self.deviation, _MIN_DEVIATION * max(abs(self.mean), floor))
 
     def update(self, value: float) -> None:
         self.count += 1
-        self.spikes_in_a_row = 0
+        self.spikes_in_a_row, self.record = 0, max(abs(value), self.record * _RECORD_DECAY)
         weight = 1 / min(self.count, _MEMORY_STEPS)
         if self.count > 1:
             self.deviation += (abs(value - self.mean) - self.deviation) * weight
         self.mean += (value - self.mean) * weight
+
+
+_NO_STATS = RunningStats()
 
 
 class GuardState(BaseModel):
@@ -69,6 +89,8 @@ class GuardState(BaseModel):
     last_spike: int | None = None
     clipping_for: dict[str, int] = {}
     """Steps of near-constant clipping for each network, since its clip rate was last low."""
+    incidents: int = 0
+    """How many alerts have called for a diagnosis."""
     task_flags: dict[str, bool] = {}
     """The memory of the task's own `GuardRules`."""
 
@@ -89,15 +111,33 @@ class Guard:
         steps = f"{self.state.streak} steps in a row" if self.state.streak > 1 else "A step"
         return f"{steps} went wrong; {self._cause}."
 
+    def limits(self) -> dict[str, Limits]:
+        found = {}
+        for network in self._networks:
+            norm, loss = (
+                self.state.levels.get(f"{network}/{name}") or _NO_STATS
+                for name in ("grad_norm", "loss")
+            )
+            usual = norm.mean if norm.count else self.state.first_norms.get(network, _MIN_NORM)
+            found[network] = Limits(
+                usual_norm=usual,
+                norm=min(norm.highest(0.0), _EXPLOSION_FACTOR * max(usual, _MIN_NORM)),
+                loss=min(loss.highest(1.0), self.state.ceilings.get(f"{network}/loss", math.inf)),
+            )
+        return found
+
     def trouble(self, metrics: StepMetrics) -> str | None:
         """Why this step would count towards divergence, if it would."""
-        if metrics.fault:
-            return f"the {metrics.fault.network}'s {metrics.fault.quantity} was not finite"
+        if (fault := metrics.fault) and fault.quantity:
+            return f"the {fault.network}'s {fault.quantity} was not finite"
         for network in self._networks:
             name = f"{network}/grad_norm"
             norm, first = metrics.values[name], self.state.first_norms.get(network)
             usual = stats.mean if (stats := self.state.levels.get(name)) and stats.count else first
-            if usual is not None and norm > _EXPLOSION_FACTOR * max(usual, _MIN_NORM):
+            is_skipped = fault and fault.network == network
+            if usual is not None and (
+                is_skipped or norm > _EXPLOSION_FACTOR * max(usual, _MIN_NORM)
+            ):
                 return f"`{name}` was {norm:.3g}, against a usual {usual:.3g}"
             if first is not None and norm > _DRIFT_FACTOR * max(first, _MIN_NORM):
                 return f"`{name}` was {norm:.3g}, against {first:.3g} at the start"
@@ -131,39 +171,45 @@ class Guard:
         trouble = self.trouble(metrics)
         self.state.streak = self.state.streak + 1 if trouble else 0
         self._cause = f"at step {metrics.step}, {trouble}"
-        alerts = [
-            self._nan_alert(metrics),
-            self._spike_alert(metrics, troubled=trouble is not None),
-        ]
+        alerts = [self._nan_alert(metrics), self._spike_alert(metrics, trouble)]
         alerts += [self._clip_rate_alert(metrics, network) for network in self._networks]
         alerts += self._rules.alerts(metrics.step, metrics.values, self.state.task_flags)
         return [alert for alert in alerts if alert]
 
     def _nan_alert(self, metrics: StepMetrics) -> Alert | None:
-        already, self.state.skipping = self.state.skipping, metrics.fault is not None
-        if already or not metrics.fault:
+        fault = metrics.fault if metrics.fault and metrics.fault.quantity else None
+        already, self.state.skipping = self.state.skipping, fault is not None
+        if already or not fault:
             return None
         message = (
-            f"At step {metrics.step} the {metrics.fault.network}'s {metrics.fault.quantity} was "
-            "not finite. That update was skipped on every replica, so it changed no weight. "
-            "If this recurs, lower the learning rate or the clip threshold."
+            f"At step {metrics.step} the {fault.network}'s {fault.quantity} was not finite. That "
+            "update was skipped on every replica, so it changed no weight."
         )
         return Alert(kind="nan", severity="critical", step=metrics.step, message=message)
 
-    def _spike_alert(self, metrics: StepMetrics, *, troubled: bool) -> Alert | None:
-        if metrics.fault:
+    def _spike_alert(self, metrics: StepMetrics, trouble: str | None) -> Alert | None:
+        if metrics.fault and metrics.fault.quantity:
             return None
-        spikes = []
+        # An explosion is a spike even before the statistics have settled.
+        has_exploded = trouble and any(
+            metrics.values[f"{network}/grad_norm"] > limits.norm
+            or metrics.values.get(f"{network}/loss", 0) > limits.loss
+            for network, limits in self.limits().items()
+        )
+        spikes = [trouble] if has_exploded or metrics.fault else []
         for name in (f"{n}/{metric}" for n in self._networks for metric in ("grad_norm", "loss")):
             if name not in metrics.values:  # a private network's loss
                 continue
             stats, value = self.state.levels.setdefault(name, RunningStats()), metrics.values[name]
-            if stats.is_spike(value, floor=1.0 if name.endswith("loss") else 0.0):
-                spikes.append(f"`{name}` was {value:.3g}, against a usual {stats.mean:.3g}")
+            if stats.is_far(value, floor=1.0 if name.endswith("loss") else 0.0):
+                if stats.beats_record(value):
+                    spikes.append(f"`{name}` was {value:.3g}, against a usual {stats.mean:.3g}")
+                elif not trouble:
+                    stats.record = max(stats.record, abs(value))
                 stats.spikes_in_a_row += 1
-                if stats.spikes_in_a_row >= _SHIFT_STEPS and not troubled:
-                    self.state.levels[name] = RunningStats(count=1, mean=value)
-            elif not troubled and math.isfinite(value):
+                if stats.spikes_in_a_row >= _SHIFT_STEPS and not trouble:
+                    self.state.levels[name] = RunningStats(count=1, mean=value, record=abs(value))
+            elif not trouble and math.isfinite(value):
                 stats.update(value)
         if not spikes:
             return None
@@ -171,11 +217,10 @@ class Guard:
         if previous is not None and metrics.step - previous < _SPIKE_ALERT_GAP_STEPS:
             return None
         clipped = any(metrics.values[f"{network}/clipped"] for network in self._networks)
-        message = (
-            f"At step {metrics.step} {spikes[0]}. "
-            f"The update was applied {'after' if clipped else 'without'} clipping. "
-            "If spikes recur, lower `clipping.threshold` or the learning rate."
+        done = (
+            "skipped" if metrics.fault else f"applied {'after' if clipped else 'without'} clipping"
         )
+        message = f"At step {metrics.step} {spikes[0]}. The update was {done}."
         return Alert(kind="spike", severity="warning", step=metrics.step, message=message)
 
     def _clip_rate_alert(self, metrics: StepMetrics, network: str) -> Alert | None:

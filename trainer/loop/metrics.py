@@ -1,23 +1,26 @@
 """Turns the metrics of each update into those of each step, which users see."""
 
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.state import FAULTS
+from gradrail.resources import LayerSample, LayerStats
+
+from ..core.state import FAULTS, LAYER_STATS, SKIPPED_SPIKE
 from ..engines.interface import UpdateMetrics
 
 CLIP_RATE_STEPS = 100
 
 
 class Fault(NamedTuple):
-    """The first quantity of a step that was not finite."""
+    """Why a step's first skipped update was skipped."""
 
     network: str
-    quantity: str
+    quantity: str | None
+    """The quantity that was not finite, or None if the update was a spike."""
 
 
 class StepMetrics(NamedTuple):
@@ -47,7 +50,8 @@ class MetricAggregator:
             columns[f"{network}/clip_rate"] = self._update_clip_rate(network, clipped)
             columns[f"{network}/learning_rate"] = hyperparams[f"{network}/learning_rate"]
             for row, update in np.argwhere(updates["fault"]):
-                quantity = FAULTS[int(updates["fault"][row, update]) - 1]
+                code = int(updates["fault"][row, update])
+                quantity = None if code == SKIPPED_SPIKE else FAULTS[code - 1]
                 faults[row] = faults[row] or Fault(network, quantity)
         skipped = np.hstack([updates["fault"] > 0 for updates in metrics.values()])
         columns["skipped"] = skipped.mean(axis=1).tolist()
@@ -65,10 +69,24 @@ class MetricAggregator:
         return rates
 
 
+def layer_sample(
+    step: int, metrics: UpdateMetrics, row: int, layers: Mapping[str, Iterable[str]]
+) -> LayerSample:
+    """Takes, of each network's updates in the step, the one with the largest gradient norm."""
+    found = {}
+    for network, updates in metrics.items():
+        table = updates["layers"][row, updates["grad_norm"][row].argmax()]
+        for layer, values in zip(layers[network], table.tolist(), strict=True):
+            rounded = (float(f"{value:.4g}") for value in values)
+            found[f"{network}/{layer}"] = LayerStats(**dict(zip(LAYER_STATS, rounded, strict=True)))
+    return LayerSample(step=step, layers=found)
+
+
 def _network_columns(network: str, updates: Mapping[str, NDArray[Any]]) -> dict[str, list[float]]:
     """A step has its updates' largest norm, their last threshold, and the mean of the rest."""
     with np.errstate(invalid="ignore"):  # infinities of both signs average to NaN, rightly
-        means = {name: values.mean(axis=1, dtype=np.float64) for name, values in updates.items()}
+        scalars = {name: values for name, values in updates.items() if name != "layers"}
+        means = {name: values.mean(axis=1, dtype=np.float64) for name, values in scalars.items()}
     del means["fault"], means["grad_norm"], means["clip_threshold"]
     # Converted through text, so that a threshold of 0.1 does not read 0.10000000149.
     threshold = updates["clip_threshold"][:, -1].astype(str).astype(np.float64)

@@ -1,7 +1,10 @@
 """Sets an attempt up, and feeds its engine. `monitor.py` looks at what comes of it."""
 
 import math
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -16,11 +19,12 @@ from ..checkpoints import restore
 from ..checkpoints.manifest import describe
 from ..checkpoints.metadata import CheckpointMetadata
 from ..core.state import State, map_named_arrays, named_arrays
-from ..data.batches import Epochs, Poisson, make_batches
 from ..data.sources import load_for_job
 from ..engines import load_backend
-from ..engines.interface import StepInputs, UpdateMetrics
+from ..engines.interface import UpdateMetrics
 from ..tasks import make_task
+from .anchors import Anchors
+from .feed import InputFeed
 from .gang import ChiefEngine
 from .metrics import MetricAggregator, StepMetrics
 from .schedule import HyperparameterSchedule, HyperparamTable
@@ -31,6 +35,7 @@ if TYPE_CHECKING:
 _MAX_BLOCK_BYTES = 64 * 2**20
 # Blocks and snapshots that may wait for the monitor, if a copy of the state is small enough.
 _MAX_AHEAD, _MAX_COPIED_VALUES = 4, 2**25
+_MAX_TRIALS, _ODD_NORM = 3, 50
 # `spent` is for a privacy budget that has run out.
 Ending = Literal["finished", "spent", "stopped"]
 
@@ -41,10 +46,11 @@ class TrainedBlock(NamedTuple):
     hyperparams: HyperparamTable
     step_ms: float
     state_to_evaluate: State | None
+    is_last: bool
 
 
 class Snapshot(NamedTuple):
-    """The state for a checkpoint."""
+    """The state for a checkpoint, which is saved if it is due or its evaluation is the best."""
 
     step: int
     state: State
@@ -55,6 +61,7 @@ class Snapshot(NamedTuple):
     metrics shows it, so without a trial its checkpoint would pass for healthy.
     """
     ending: Ending | None
+    is_due: bool
 
 
 class StepRunner:
@@ -65,7 +72,7 @@ class StepRunner:
         folder: Path,
         worker_config: WorkerConfig,
     ) -> None:
-        self.schedule, spec, start = schedule, schedule.initial, assignment.start
+        spec, start, self.replicas = schedule.initial, assignment.start, assignment.replicas
         self.is_resumed = bool(start and not start.inherited)
         worker_config = worker_config.model_copy(update={"is_resuming": self.is_resumed})
         accelerator, gang = assignment.accelerator, assignment.gang
@@ -77,13 +84,16 @@ class StepRunner:
         self.task = make_task(spec, data, worker_config, self.backend.compile)
         self.budget = _privacy_budget(assignment, spec)
         self.last_allowed_step = self.budget.last_step if self.budget else MAX_STEPS
-        ledger = assignment.ledger
-        order = Poisson(ledger.own) if ledger else Epochs(spec.batch_size, schedule.seed)
-        self._batches = make_batches(data, order, self.task.batches_per_step)
-        parts = self.task, spec, order.rows
-        self._engine = (
+        self.feed = InputFeed(self.task, schedule, assignment.ledger)
+        parts = self.task, spec, self.feed.batch_rows
+        self.engine = (
             ChiefEngine(self.backend, *parts) if gang else self.backend.make_engine(*parts)
         )
+        self.anchors = Anchors(self.engine, folder / "anchors")
+        self._is_replayable = not (spec.privacy or assignment.replay)
+        # The monitor's thread takes the engine over for a replay.
+        self._engine_lock = threading.RLock()
+        self._usual_norm = 0.0
         for network in self.task.networks.values():
             network.free_initial_params()
 
@@ -95,61 +105,86 @@ class StepRunner:
 
         # To run ahead of the monitor, it must copy the state to the host. On a GPU it never does,
         # because evaluation needs the memory that steps use. A TPU's is always copied.
-        values = sum(math.prod(array.shape) for _, array in named_arrays(self._engine.get_state()))
+        values = sum(math.prod(array.shape) for _, array in named_arrays(self.engine.get_state()))
         is_small = accelerator == "cpu" and values <= _MAX_COPIED_VALUES
         self.max_ahead = _MAX_AHEAD if is_small or accelerator == "tpu" else 0
 
+    @property
+    def schedule(self) -> HyperparameterSchedule:
+        return self.feed.schedule
+
     def train_block(self, most_steps: int) -> TrainedBlock:
         """Trains up to that many steps, and stops at a checkpoint, an evaluation or a tuning."""
-        fitting = max(_MAX_BLOCK_BYTES // self._batches.bytes_per_step, 1)
-        end = self.step + min(most_steps, fitting, MAX_BLOCK_STEPS)
-        end = min(end, self.schedule.next_boundary(self.step), self.last_allowed_step)
-        steps = range(self.step + 1, end + 1)
+        with self._engine_lock:
+            if self._is_replayable:
+                self.anchors.save_if_due(self.step)
+            began = time.perf_counter()
+            steps, metrics, hyperparams = self._run_after(self.step, most_steps)
+            step_ms = (time.perf_counter() - began) * 1000 / len(steps)
+            self._usual_norm = max(float(own["grad_norm"].min()) for own in metrics.values())
 
-        began, hyperparams = time.perf_counter(), self.schedule.hyperparams(steps, self.task)
-        metrics = self._engine.run(self._inputs(steps, hyperparams))
-        step_ms = (time.perf_counter() - began) * 1000 / len(steps)
+            self.step, spec = steps[-1], self.schedule.spec_at(steps[-1])
+            is_last = self.step in (spec.steps, self.last_allowed_step)
+            state = self.state() if is_last or self.step % spec.eval.every == 0 else None
+            return TrainedBlock(steps, metrics, hyperparams, step_ms, state, is_last)
 
-        self.step, spec = end, self.schedule.spec_at(end)
-        is_evaluated = end % spec.eval.every == 0 or end in (spec.steps, self.last_allowed_step)
-        state = self.state() if is_evaluated else None
-        return TrainedBlock(steps, metrics, hyperparams, step_ms, state)
+    def _run_after(self, step: int, most: int) -> tuple[range, UpdateMetrics, HyperparamTable]:
+        fitting = max(_MAX_BLOCK_BYTES // self.feed.bytes_per_step(step + 1), 1)
+        end = step + min(most, fitting, MAX_BLOCK_STEPS)
+        steps = range(
+            step + 1, min(end, self.schedule.next_boundary(step), self.last_allowed_step) + 1
+        )
+        hyperparams = self.schedule.hyperparams(steps, self.task)
+        return steps, self.engine.run(self.feed.inputs(steps, hyperparams)), hyperparams
+
+    @contextmanager
+    def rewound_to(self, step: int) -> Iterator[None]:
+        """Within this block, training stands still and the engine holds the state of that step."""
+        with self._engine_lock:
+            self.anchors.save("present")
+            reached = self.anchors.load_before(step + 1)
+            while reached < step:
+                reached = self._run_after(reached, step - reached)[0][-1]
+            yield
+            self.anchors.load("present")
 
     def try_step(self, *, learning: bool) -> StepMetrics:
         """Runs one step on the next batch, returns its metrics and restores the state.
 
         It uses the last step's hyperparameters, so that a later tuning or drill is not blamed on
-        the present weights. Without `learning`, the learning rates are 0.
+        the present weights. Without `learning`, the learning rates are 0. A bad example must not
+        be blamed on the weights either, so a trial that looks odd is repeated on other batches.
         """
         last = max(self.step, 1)
         hyperparams = self.schedule.hyperparams(range(last, last + 1), self.task) | {"drill": [1.0]}
         if not learning:
             hyperparams |= {f"{network}/learning_rate": [0.0] for network in self.task.networks}
-        steps = range(self.step + 1, self.step + 2)
-        inputs = self._inputs(steps, hyperparams)
-        if self.budget:  # a trial is not charged to the privacy budget, so it may see no example
-            blank = {name: np.zeros_like(rows) for name, rows in inputs.batches.items()}
-            inputs = inputs._replace(batches=blank)
-        return MetricAggregator().aggregate(steps, self._engine.dry_run(inputs), hyperparams)[0]
+        trials = []
+        for step in range(self.step + 1, self.step + 1 + _MAX_TRIALS):
+            with self._engine_lock:
+                found = self.engine.dry_run(self.feed.trial_inputs(step, hyperparams))
+            [trial] = MetricAggregator().aggregate(range(step, step + 1), found, hyperparams)
+            norms = [trial.values[f"{network}/grad_norm"] for network in found]
+            trials.append((math.inf if trial.fault else max(norms), step, trial))
+            if trials[-1][0] < _ODD_NORM * max(1, self._usual_norm):
+                break
+        return min(trials)[2]
 
-    def snapshot(self, ending: Ending | None = None) -> Snapshot:
-        trial = self.try_step(learning=True)
-        return Snapshot(self.step, self.state(), trial, ending)
+    def snapshot(self, ending: Ending | None = None, *, is_due: bool = True) -> Snapshot:
+        with self._engine_lock:
+            trial = self.try_step(learning=True)
+            return Snapshot(self.step, self.state(), trial, ending, is_due)
 
     def state(self) -> State:
         """Returns a state that stays as it is until the monitor is done with it."""
-        view = self._engine.get_state()
+        view = self.engine.get_state()
         return (
             map_named_arrays(lambda _, array: np.asarray(array), view) if self.max_ahead else view
         )
 
     def dismiss_gang(self) -> None:
-        if isinstance(self._engine, ChiefEngine):
-            self._engine.dismiss()
-
-    def _inputs(self, steps: range, hyperparams: HyperparamTable) -> StepInputs:
-        columns = {name: np.array(column, np.float32) for name, column in hyperparams.items()}
-        return StepInputs(self._batches.for_steps(steps), self.schedule.rng_keys(steps), columns)
+        if isinstance(self.engine, ChiefEngine):
+            self.engine.dismiss()
 
     def _describe(self, spec: Spec) -> CheckpointMetadata:
         is_custom, networks = isinstance(spec.model, Custom), self.task.networks
@@ -160,19 +195,19 @@ class StepRunner:
             optimizers={name: spec.settings(name).optimizer.name for name in networks},
             data_meaning=self.task.data.encoding.meaning(),
             data_version=self.task.data.version,
-            xla=self._engine.uses_xla,
+            xla=self.engine.uses_xla,
         )
 
     def _restore(self, start: Start, folder: Path) -> None:
-        given = folder / start.filename, self._engine.get_state(), self.metadata
+        given = folder / start.filename, self.engine.get_state(), self.metadata
         if start.inherited:
-            self._engine.set_state(restore.fork(*given))
+            self.engine.set_state(restore.fork(*given))
             return
         state, stored = restore.resume(*given)
-        self._engine.set_state(state)
+        self.engine.set_state(state)
         if stored.metadata.xla != self.metadata.xla:
             print("Only one of this attempt and the last has XLA, so random numbers differ.")
-        carried = stored.metadata.model_dump(include={"step", "guard", "recently_clipped"})
+        carried = stored.metadata.model_dump(include={"step", "guard", "judge", "recently_clipped"})
         self.metadata, self.frames = self.metadata.model_copy(update=carried), stored.frames
 
 

@@ -74,8 +74,9 @@ class HyperparameterSchedule:
     def hyperparams(self, steps: range, task: Task | None = None) -> HyperparamTable:
         """Returns the hyperparameters of steps that do not cross a boundary.
 
-        `drill` multiplies one replica's loss, and `example_clip` is DP-SGD's bound on an example's
-        gradient. Each network has a `clip_threshold` and a `learning_rate`. A task adds its own.
+        `drill` multiplies one replica's loss, `sample_layers` asks for each layer's statistics, and
+        `example_clip` is DP-SGD's bound on an example's gradient. Each network has a
+        `clip_threshold` and a `learning_rate`. A task adds its own.
         """
         spec, backoff = self.spec_at(steps.start), self._assignment.backoff
         incidents = dict.fromkeys(spec.drill.spike_steps, SPIKE_FACTOR)
@@ -85,6 +86,8 @@ class HyperparameterSchedule:
                 incidents.get(step, 1.0) if self._assignment.drill else 1.0 for step in steps
             ],
         }
+        if every := spec.guard.layer_stats_every:
+            table["sample_layers"] = [float(step == 1 or step % every == 0) for step in steps]
         if spec.privacy:
             table["example_clip"] = [spec.privacy.clip] * len(steps)
         for network in spec.networks:

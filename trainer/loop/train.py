@@ -9,9 +9,18 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from pathlib import Path
 
-from gradrail._protocol import Applied, Assignment, Commands, Ended, Message, WorkerConfig
+from gradrail._protocol import (
+    Applied,
+    Assignment,
+    Commands,
+    Diagnosed,
+    Ended,
+    Message,
+    WorkerConfig,
+)
 from gradrail._spec.job import hang_seconds
 
+from .explain import explain
 from .gang import follow
 from .monitor import Monitor
 from .prefetch import Overdue, prefetch
@@ -41,6 +50,10 @@ def train(
     if assignment.rank:  # one of a gang's other hosts, which only computes what the chief sends
         yield follow(assignment, worker_config)
         return
+    if assignment.replay:
+        yield Diagnosed(diagnosis=explain(assignment, folder, worker_config))
+        yield Ended(outcome="finished")
+        return
     schedule = HyperparameterSchedule(assignment)
     first_step = (assignment.start.step if assignment.start else 0) + 1
     yield from schedule.tune(assignment.tunings, first_step)
@@ -64,7 +77,11 @@ def _lead(
     compile_seconds = time.monotonic() - began
     if not runner.is_resumed:
         monitor.guard.calibrate(untrained)
+        yield from monitor.triage.report_data(monitor.findings)
         yield monitor.save(0, runner.state(), healthy=True)
+    monitor.triage.exclude_strays(runner.step + 1)
+    if monitor.triage.ending:
+        return monitor.triage.ending
 
     # No later step compiles, so one that takes this long has hung.
     timeout = max(hang_seconds(runner.schedule.initial.guard.stall_seconds), 10 * compile_seconds)
@@ -74,12 +91,13 @@ def _lead(
             match result:
                 case Applied():  # a tuning has taken effect
                     yield result
+                    yield from monitor.triage.check_tuning(result)
                 case TrainedBlock():
                     yield from monitor.check_block(result)
-                    if monitor.guard.divergence:
-                        return Ended(outcome="diverged", message=monitor.guard.divergence)
+                    if monitor.triage.ending:
+                        return monitor.triage.ending
                 case Snapshot(ending=None):
-                    yield monitor.save_snapshot(result)
+                    yield from monitor.save_if_wanted(result)
                 case Snapshot():
                     return monitor.finish(result)
     raise AssertionError("the last snapshot has an ending")
@@ -101,8 +119,9 @@ def _run_steps(
         if wanted.stop:
             yield runner.snapshot("stopped")
             return
-        if runner.step % schedule.initial.checkpoints.every == 0 and runner.step > first_step:
-            yield runner.snapshot()
+        is_due = runner.step % schedule.initial.checkpoints.every == 0
+        if (is_due or runner.step % schedule.initial.eval.every == 0) and runner.step > first_step:
+            yield runner.snapshot(is_due=is_due)
         block = runner.train_block(block_length)
         yield block
         block_length = max(int(block_seconds * 1000 / block.step_ms), 1)

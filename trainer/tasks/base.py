@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from gradrail.resources import Alert
 
 from ..core.objective import Objective, Variables
 from ..data.dataset import Dataset
+from ..evaluation.assessment import Assessment
 
 # The engine's `Backend.compile`, which makes a function fast for evaluation and sampling.
 Compile = Callable[..., Callable[..., Any]]
@@ -21,10 +23,18 @@ class EvalResult(NamedTuple):
     score: float
     """Checkpoints are ranked by this, and the lowest is the best."""
     picture: Image.Image | None
+    assessment: Assessment | None = None
+    files: Mapping[str, bytes] = {}
+    """By name, for a checkpoint of this step."""
 
 
 class GuardRules:
     """What the guard must know about one kind of task. These defaults add nothing to its own."""
+
+    steps_to_learn = 150
+    """A job that is shorter than this may have learnt nothing for no other reason."""
+    steps_to_show_learning = 1000
+    """After its warm-up and this many steps, a job that is still running should have learnt."""
 
     def loss_ceiling(self, first_loss: float) -> float | None:
         """Returns the loss above which a step has exploded, given the untrained network's."""
@@ -54,6 +64,14 @@ class Task(Objective):
     def hyperparams(self, spec: Any) -> dict[str, float]:
         """Returns the task's own tunable values, which reach its loss as tensors."""
         return {}
+
+    def trivial_training_loss(self) -> float | None:
+        """Returns the training loss of the trivial model, if that loss shows what was learnt."""
+        return None
+
+    def plain_layers(self) -> AbstractContextManager[object]:
+        """Within this block the loss calls the networks' Keras layers, so they can be watched."""
+        return nullcontext()
 
     @abstractmethod
     def evaluate(self, variables: Variables) -> EvalResult:

@@ -1,31 +1,48 @@
 """A classifier of images, rows or points."""
 
+import json
+from collections.abc import Iterator
 from pathlib import Path
 
 import keras
 import numpy as np
+from keras import ops
 
-from gradrail._protocol import WorkerConfig
+from gradrail._protocol import CONFUSION_FILE, WorkerConfig
+from gradrail._spec.base import suggest
 from gradrail._spec.classifier import ClassifierSpec
 
 from ..core.keras_internals import free_values
 from ..core.objective import Inputs, Variables
 from ..core.state import Arrays, ModelVariables, Tensor
 from ..data.dataset import Dataset
+from ..data.encoding import Array
+from ..errors import InputError
+from ..evaluation import classes
+from ..evaluation.assessment import Assessment, Estimate, Flaw
 from ..models.classifiers import classifier
 from ..models.layers import LayerFactory
 from ..results.files import write_model
-from .base import Compile
+from .base import Compile, EvalResult
 from .supervised import SupervisedTask
+
+# A class is overlooked if under this share of its examples are found, given at least so many.
+_MIN_RECALL, _MIN_EXAMPLES = 0.1, 5
+# How many training examples are tried of a class that was never predicted, and of how many classes.
+_TRIED_EXAMPLES, _TRIED_CLASSES = 50, 20
 
 
 class Classifier(SupervisedTask):
+    trivial_model = "guessing from the class shares"
+
     def __init__(
         self, spec: ClassifierSpec, data: Dataset, worker_config: WorkerConfig, compile: Compile
     ) -> None:
         self._spec, make = spec, LayerFactory(spec.seed, spec.precision)
         model = classifier(spec.model, data.encoding, make, deterministic=spec.deterministic)
         super().__init__(spec, data, model)
+        self._classes = list(data.encoding.classes)
+        self.class_weights = _class_weights(spec, data.encoding.classes)
         # It is lent the trained weights while it is saved, so that it needs no copy of them.
         self._exported = self._build_for_export()
         free_values(self._exported.weights)
@@ -33,6 +50,83 @@ class Classifier(SupervisedTask):
     def predict(self, variables: ModelVariables, batch: Inputs) -> tuple[Tensor, Tensor, Arrays]:
         logits, layer_state = self.model(variables, batch["examples"])
         return logits[:, None], batch["labels"][:, None], layer_state
+
+    def count_targets(self, data: Dataset) -> Array:
+        assert data.labels is not None
+        return np.bincount(data.labels[data.training], minlength=len(self._classes))
+
+    def compare(self, logits: Tensor, targets: Tensor) -> dict[str, Array]:
+        own = {"log_chances": ops.log_softmax(logits[:, 0]), "labels": targets[:, 0]}
+        return super().compare(logits, targets) | {n: np.asarray(x) for n, x in own.items()}
+
+    def complete(
+        self, result: EvalResult, each: dict[str, Array], variables: Variables
+    ) -> EvalResult:
+        found = result.assessment
+        assert found
+        labels, predicted = each["labels"], each["log_chances"].argmax(axis=1)
+        confusion = classes.confusion_matrix(labels, predicted, len(self._classes))
+        balanced, auc = (
+            classes.balanced_accuracy(confusion),
+            classes.auc(labels, each["log_chances"]),
+        )
+        by_chance = 1 / len(np.unique(labels))
+        if found.learning in ("nothing", "unclear"):
+            if auc.at_least > 0.5:
+                found = found._replace(learning="partly")
+            elif auc.error > 0.1:  # a good model's AUC could not have shown it
+                found = found._replace(learning="unclear")
+        flaws = [*self._describe(self._overlooked(confusion, variables), found)]
+        table = {"classes": self._classes, "counts": confusion.tolist()}
+        return result._replace(
+            metrics=result.metrics
+            | {"eval/balanced_accuracy": balanced.mean, "eval/auc": auc.mean},
+            assessment=found._replace(
+                headline="eval/balanced_accuracy",
+                gain=Estimate(balanced.mean - by_chance, balanced.error),
+                trivial=found.trivial | {"eval/balanced_accuracy": by_chance, "eval/auc": 0.5},
+                flaws=[*flaws, *found.flaws],
+            ),
+            files={CONFUSION_FILE: json.dumps(table).encode()},
+        )
+
+    def _overlooked(self, confusion: Array, variables: Variables) -> list[str]:
+        """Returns the classes that the model hardly ever finds.
+
+        A rare class may have too few held-out examples to show it, so training examples are tried.
+        """
+        hits, totals = confusion.diagonal().copy(), confusion.sum(axis=1)
+        untested = np.flatnonzero((totals < _MIN_EXAMPLES) & (hits == 0))[:_TRIED_CLASSES]
+        training = self.data.training
+        for label in () if self.data.is_private else untested:
+            own = training[self.data.labels_of(training) == label][:_TRIED_EXAMPLES]
+            if not len(own):
+                continue
+            given = self.data.take(own, np.random.default_rng(0)), self.data.labels_of(own)
+            for logits, _ in self.run_on(variables, *given):
+                hits[label] += np.count_nonzero(np.asarray(logits).argmax(axis=2) == label)
+            totals[label] += len(own)
+        is_overlooked = (totals >= _MIN_EXAMPLES) & (hits < _MIN_RECALL * totals)
+        return [self._classes[label] for label in np.flatnonzero(is_overlooked)]
+
+    def _describe(self, overlooked: list[str], found: Assessment) -> Iterator[Flaw]:
+        counts = self.data.encoding.classes
+        rare = [name for name in overlooked if counts[name] < np.mean([*counts.values()]) / 2]
+        # A model that has learnt nothing overlooks common classes too, and no weights would help.
+        if not overlooked or (found.learning == "nothing" and rare != overlooked):
+            return
+        names = ", ".join(f"`{name:.40}`" for name in overlooked[:3])
+        names += f" and {len(overlooked) - 3} more" if overlooked[3:] else ""
+        first = (
+            "Set `class_weight: balanced`"
+            if rare and self.class_weights is None
+            else "Train longer"
+        )
+        yield Flaw(
+            f"It hardly ever finds the class{'es' * bool(overlooked[1:])} {names}, which its "
+            f"accuracy does not show. {first}, or add such examples.",
+            ruins=found.learning != "learnt" and len(overlooked) == len(counts) - 1,
+        )
 
     def export(self, variables: Variables, folder: Path) -> None:
         with keras.StatelessScope(self.model.values_for(self._exported, variables["model"])):
@@ -46,3 +140,20 @@ class Classifier(SupervisedTask):
         scaled = keras.layers.Rescaling((1 / scale).tolist(), (-offset / scale).tolist())(inputs)
         network = classifier(self._spec.model, self.data.encoding, LayerFactory(0, "float32"))
         return keras.Model(inputs, keras.layers.Softmax()(network(scaled)), name="model")
+
+
+def _class_weights(spec: ClassifierSpec, counts: dict[str, int]) -> Array | None:
+    """`balanced` weights are scikit-learn's, whose mean over the examples is 1."""
+    if spec.class_weight is None:
+        return None
+    if spec.class_weight == "balanced":
+        return sum(counts.values()) / (len(counts) * np.array([*counts.values()], np.float64))
+    weights = dict.fromkeys(counts, 1.0)
+    spellings = {name.casefold(): name for name in counts} | {name: name for name in counts}
+    for given, weight in spec.class_weight.items():
+        if not (name := spellings.get(given) or spellings.get(given.casefold())):
+            raise InputError(
+                f"class_weight: the data has no class {given!r:.60}. {suggest(given, counts)}"
+            )
+        weights[name] = weight
+    return np.array([*weights.values()])

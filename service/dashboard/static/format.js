@@ -7,6 +7,8 @@ export function number(value) {
   return size && (size < 1e-3 || size >= 1e6) ? value.toExponential(2) : `${+value.toPrecision(4)}`;
 }
 
+export const percent = (share) =>
+  typeof share === "number" ? `${Math.round(100 * share)}%` : share;
 export const count = (value) => value.toLocaleString("en");
 export const time = (text) =>
   new Date(text).toLocaleString(undefined, { dateStyle: "short", timeStyle: "short" });

@@ -42,7 +42,7 @@ def clip(config, gradient, threshold, recent=None, wrap=lambda function: functio
         clipped = clipping.clip(
             config, gradients, threshold, norm=norm, recent_norms=recent, **given
         )
-        return clipped, clipping.append_norm(recent, norm)
+        return clipped, clipping.remember_norm(config, recent, norm)
 
     recent = clipping.initial_norms(config) if recent is None else recent
     clipped, recent = wrap(run)(as_layer(gradient), ops.array(threshold, "float32"), recent)
@@ -117,3 +117,21 @@ def test_percentile_clips_at_that_of_the_earlier_unclipped_norms_in_the_window()
         assert np.linalg.norm(clipped) == pytest.approx(min(norm, used), rel=1e-5)
         norms.append(norm)
     assert clip(config, GRADIENT, 0.25, recent)[2] == 0.25
+
+
+def test_z_score_clipping_follows_the_papers_recurrence():
+    norms = np.random.default_rng(0).lognormal(0, 0.4, 80)
+    norms[[40, 60]] = 1e4, 1e30
+    config, recent, applied = optimization.ZScore(), None, []
+    for norm in norms:
+        gradient = GRADIENT / np.linalg.norm(GRADIENT) * norm
+        clipped, _, _, recent = clip(config, gradient, math.inf, recent)
+        applied.append(np.linalg.norm(clipped))
+
+    expected, mean, variance = [*norms[:25]], norms[:25].mean(), norms[:25].var()
+    for norm in norms[25:]:
+        z_score = (norm - mean) / variance**0.5
+        expected.append(mean + 2.5**2 / z_score * variance**0.5 if z_score > 2.5 else norm)
+        mean = 0.97 * mean + 0.03 * expected[-1]
+        variance = 0.97 * variance + 0.03 * (expected[-1] - mean) ** 2
+    np.testing.assert_allclose(applied, expected, rtol=1e-4)

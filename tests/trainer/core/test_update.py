@@ -6,7 +6,7 @@ from keras import ops, tree
 
 from gradrail._spec.optimization import SGD, Adam, GlobalNorm, NoClipping
 from gradrail.trainer.core.privacy import add_dp_noise, clip_and_sum
-from gradrail.trainer.core.state import FAULTS, named_arrays
+from gradrail.trainer.core.state import FAULTS, SKIPPED_SPIKE, named_arrays
 from gradrail.trainer.core.update import BatchGradient, UpdateRule, apply_update, initial_state
 
 
@@ -70,3 +70,13 @@ def test_dp_sgd_clips_each_example_over_all_its_tensors_and_drops_what_is_not_fi
     assert values(total) == pytest.approx([1.2 + 0.3, 1.6 - 0.4])
     mean = add_dp_noise(total, arrays(1, -2), ops.array(2.0), noise_multiplier=1.5, batch_size=10)
     assert values(mean) == pytest.approx([(1.5 + 3) / 10, (1.2 - 6) / 10])
+
+
+def test_a_spike_is_skipped_and_stays_out_of_the_usual_norm_while_steady_growth_passes():
+    state, faults = start(rule := UpdateRule(SGD(), NoClipping(), {}, skips_spikes=True)), []
+    for norm in (3, 3, 31, 31, 29, 200, 3, 0.01, 0.01, 0.01, 0.01, 0.01, 9):
+        before, batch = state, BatchGradient(arrays(norm, 0), {}, arrays(0, 0))
+        state, metrics = apply_update(rule, state, batch, ops.array(0.1), ops.array(math.inf))
+        faults.append(int(metrics["fault"]))
+        assert (values(state.params) == values(before.params)) == bool(faults[-1])
+    assert faults == [0, 0, SKIPPED_SPIKE, SKIPPED_SPIKE, *[0] * 9]

@@ -45,6 +45,14 @@ def test_a_healthy_run_is_quiet():
     assert watch({}, steps=5000) == ([], None)
 
 
+def test_the_heavy_tail_of_a_tiny_batch_is_quiet_and_a_real_spike_is_still_seen():
+    random = np.random.default_rng(0)
+    norms = np.where(random.random(5000) < 0.01, random.lognormal(1.5, 0.5, 5000), 0.01)
+    norms[:50], norms[4000] = 3, 200
+    incidents = {step: {"grad_norm": norm} for step, norm in enumerate(norms)}
+    assert watch(incidents, steps=4999) == ([("spike", 4000)], None)
+
+
 def test_a_streak_shorter_than_patience_is_one_alert_and_no_divergence():
     assert watch(during(10, 13, NAN) | during(15, 18, NAN)) == ([("nan", 10), ("nan", 15)], None)
 
@@ -64,7 +72,7 @@ def test_a_steady_blow_up_cannot_drag_the_level_along():
 
 
 def test_a_blow_up_before_there_is_a_level_is_measured_against_the_start():
-    assert watch(during(1, 600, {"grad_norm": 1e15})) == ([], 5)
+    assert watch(during(1, 600, {"grad_norm": 1e15})) == ([("spike", 1)], 5)
     assert watch({n: {"grad_norm": 3 * 1.5**n} for n in range(1, 60)}) == ([], 27)
 
 

@@ -73,8 +73,9 @@ def test_skipped_steps_raise_one_alert_for_each_streak(run):
 
 def test_a_checkpoint_within_a_streak_is_not_healthy(run):
     assert {step: s.healthy for step, s in run.saved.items()} == {
-        0: True, 30: True, 60: False, 90: True, 120: True
+        0: True, 30: True, 50: True, 60: False, 90: True, 120: True
     }  # fmt: skip
+    assert run.saved[50].score  # it is saved for its evaluation, the best so far
 
 
 def test_resuming_in_a_streak_with_another_block_length_is_exact(run, tmp_path):

@@ -95,7 +95,9 @@ def test_plain_keras_loads_the_model_and_takes_a_class_by_its_number(run):
 
 def test_an_evaluated_checkpoint_has_a_score_and_every_evaluation_a_frame(run):
     scores = {step: saved.score for step, saved in run.saved.items()}
-    assert scores == {0: None, 300: None, 600: run.steps[-1]["eval/frechet_pixels"]}
+    first, second, last = (run.steps[n - 1]["eval/frechet_pixels"] for n in (200, 400, 600))
+    best_so_far = {200: first} | ({400: second} if second < first else {})
+    assert scores == {0: None, 300: None, 600: last} | best_so_far
     assert Image.open(run.folder / "300/progress.png").width == 348
     assert Image.open(run.folder / "600/progress.png").width == 3 * 348
 

@@ -8,8 +8,9 @@ import numpy as np
 from gradrail._spec.data import Data
 
 from ...errors import InputError
+from .. import outliers
 from ..archives import Archive
-from ..dataset import Dataset, Examples, Labels
+from ..dataset import Dataset, Examples, Labels, kept_indices
 from ..encoding import Array, Pixels
 from .decoding import ImageInfo, inspect_image
 from .folders import classes_by_folder, pictures_among
@@ -22,7 +23,7 @@ _NAMES_AT_ONCE = 1024
 def from_archive(archive: Archive, config: Data) -> Dataset:
     names, labels = pictures_among(archive.names, archive.name), None
     if config.conditional:
-        labels = Labels.of(classes_by_folder(names, archive.name), archive.name)
+        labels = Labels.of(classes_by_folder(names, archive.name), archive.name, config.exclude)
     frame = Frame.around([inspect_image(name, archive.read(name)) for name in names], config)
     images = frame.empty(len(names))
     with ThreadPoolExecutor() as pool:  # Pillow releases the GIL while it decodes
@@ -31,16 +32,21 @@ def from_archive(archive: Archive, config: Data) -> Dataset:
             images[start : start + len(some)] = list(
                 pool.map(lambda name: frame.read(name, archive.read(name)), some)
             )
-    return replace(image_set(images, frame, labels), names=names)
+    return replace(image_set(images, frame, labels), names=names, locate=names.__getitem__)
 
 
 def from_array(images: Array, labels: Labels | None, source: str, config: Data) -> Dataset:
     """Returns a data set of the images in an array.
 
     An array does not declare its range, so its lowest value is taken as black and its highest as
-    white.
+    white, apart from any strays.
     """
-    black, white = float(images.min()), float(images.max())
+    kept = kept_indices(len(images), config.exclude, source)
+    lowest, highest = images.min(axis=(1, 2, 3))[kept], images.max(axis=(1, 2, 3))[kept]
+    black, white, limits = float(lowest.min()), float(highest.max()), None
+    far_out = outliers.in_images(lowest, highest, kept)
+    if far_out and far_out.are_strays:
+        black, white = limits = far_out.low, far_out.high
     if black == white:
         raise InputError(f"Every pixel of {source} is {black:g}, so there is nothing to learn.")
     if config.channels not in (None, images.shape[3]):
@@ -53,7 +59,8 @@ def from_array(images: Array, labels: Labels | None, source: str, config: Data) 
         given, images = images, frame.empty(count, images.dtype)
         for index, image in enumerate(given):
             images[index] = frame.fit(image)
-    return image_set(images, frame, labels, (black, white))
+    data = image_set(images, frame, labels, (black, white))
+    return replace(data, outliers=[far_out] if far_out else [], limits=limits)
 
 
 def image_set(

@@ -48,11 +48,12 @@ def from_listing(listing: Listing, config: Data, cache: Path | None) -> Dataset:
     labels = None
     if config.conditional:
         found = index["labels"] if as_records else classes_by_folder(names, listing.name)
-        labels = Labels.of(found, listing.name)
+        labels = Labels.of(found, listing.name, config.exclude)
     frame = Frame.around([ImageInfo(*row) for row in index["looks"].tolist()], config)
     images = _Stream(listing, index["places"], frame, as_records)
     data = image_set(images, frame, labels)
-    return replace(data, version=listing.version, names=() if as_records else names)
+    names = [] if as_records else names
+    return replace(data, version=listing.version, names=names, locate=images.locate)
 
 
 class _Stream:
@@ -62,6 +63,11 @@ class _Stream:
 
     def __len__(self) -> int:
         return len(self._places)
+
+    def locate(self, index: int) -> str:
+        files = self._places[:, 0]
+        name, first = self._listing.names[files[index]], np.searchsorted(files, files[index])
+        return f"{name}, record {index - first + 1}" if self._as_records else name
 
     def __getitem__(self, indices: Array, /) -> Array:
         places, images = self._places[indices].tolist(), self._frame.empty(len(indices))

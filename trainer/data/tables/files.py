@@ -54,10 +54,13 @@ def _read_text(file: File, config: Data) -> list[RawColumn]:
     if told := re.match(r'"?sep=(.)"?\r?\n', text, re.I):  # Excel's `sep=` first line
         separator, text, skipped = separator or told[1], text[told.end() :], 1
     separator = separator or max(_SEPARATORS, key=lambda mark: _evenness(text, mark))
-    rows = _text_rows(file.name, text, separator, skipped)
+    first_lines = [0] * skipped
+    rows = _text_rows(file.name, text, separator, first_lines)
     columns = find_table(file.name, rows, config, may_be_short=False)
+    lines = [first_lines[number - 1] for number in columns[0].rows] if columns else []
     # A decimal comma is usual in files separated by `;`, and most unlikely in others.
-    return [cells._replace(usual_mark=None if separator == ";" else ".") for cells in columns]
+    mark = None if separator == ";" else "."
+    return [cells._replace(usual_mark=mark, lines=lines) for cells in columns]
 
 
 def _reader(text: str, separator: str, *, strict: bool) -> Any:
@@ -71,10 +74,14 @@ def _evenness(text: str, separator: str) -> int:
     return max(Counter(len(row) for row in rows if len(row) > 1).values(), default=0)
 
 
-def _text_rows(name: str, text: str, separator: str, skipped: int) -> Iterator[Row]:
-    reader, number = _reader(text, separator, strict=True), skipped
+def _text_rows(name: str, text: str, separator: str, first_lines: list[int]) -> Iterator[Row]:
+    """`first_lines` has an item for each row that was skipped. Each row adds its first line."""
+    reader, lines_read = _reader(text, separator, strict=True), 0
+    number = skipped = len(first_lines)
     try:
         for number, cells in enumerate(reader, start=skipped + 1):
+            first_lines.append(skipped + lines_read + 1)
+            lines_read = reader.line_num
             yield Row(number, cells)
     except csv.Error as error:
         raise InputError(

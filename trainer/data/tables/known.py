@@ -6,7 +6,7 @@ from gradrail._spec import data as spec
 
 from ...errors import InputError
 from ..archives import File
-from ..dataset import Dataset, Labels
+from ..dataset import Dataset, Labels, kept_indices, with_gaps
 from ..encoding import Array
 from .columns import Column, TableEncoding
 from .layout import RawColumn
@@ -22,7 +22,9 @@ def read_table_as(table: TableEncoding, file: File, config: spec.Data, *, privat
 
     If `private`, how one cell is read never depends on another.
     """
-    found = {cells.name: cells for cells in read_columns(file, config)}
+    given = read_columns(file, config)
+    kept = kept_indices(count := len(given[0].texts), config.exclude, file.name)
+    found = {cells.name: cells.only(kept.tolist()) for cells in given}
     label = table.label if config.conditional else None
     wanted = {name.casefold(): own for name, own in config.columns.items()}
     if private:
@@ -48,7 +50,8 @@ def read_table_as(table: TableEncoding, file: File, config: spec.Data, *, privat
             is_strict = private or table.is_generated
             values[name] = _known(column, cells_read, reading.cells, is_strict=is_strict)
     encoding = table.model_copy(update={"classes": labels.classes if labels else {}})
-    return Dataset(table.as_examples(values), encoding, labels.indices if labels else None)
+    examples = with_gaps(table.as_examples(values), kept, count)
+    return Dataset(examples, encoding, with_gaps(labels.indices, kept, count) if labels else None)
 
 
 def _known(column: Column, values: Array, cells: RawColumn, *, is_strict: bool) -> Array:

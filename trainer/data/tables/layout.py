@@ -37,6 +37,18 @@ class RawColumn(NamedTuple):
     """The decimal mark to take if no number in the table shows which it is."""
     declared: str | None = None
     """`text` or `numeric`, if the file has types."""
+    lines: Sequence[int] | None = None
+    """In a text file, the line at which each row begins."""
+
+    def locate(self, index: int) -> str:
+        place = f"line {self.lines[index]}" if self.lines else f"row {self.rows[index]}"
+        return f"{self.source}, {place}"
+
+    def only(self, indices: Sequence[int]) -> "RawColumn":
+        if len(indices) == len(self.texts):
+            return self
+        texts, rows = ([items[index] for index in indices] for items in (self.texts, self.rows))
+        return self._replace(texts=texts, rows=rows, lines=None)  # type: ignore[arg-type]
 
     def problem(self, text: str, complaint: str) -> InputError:
         row = self.rows[self.texts.index(text)]

@@ -1,6 +1,7 @@
 """Holds the training state on the replicas, and runs a block of steps in one `tf.function` call."""
 
 import ctypes
+import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -8,15 +9,17 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 from tensorflow import nest
 
 from gradrail._spec import Spec
 
-from ...core.objective import Objective
+from ...core.objective import Objective, StepRng
 from ...core.state import State
 from ..interface import Engine, StepInputs, UpdateMetrics
 from .control_flow import TracedOnce
 from .devices import cpu_has_xla
+from .rng import PhiloxRng
 from .step import CompileTarget, ReplicaInputs, ReplicaStep
 
 # Otherwise a TPU is told that every dimension may vary, and pads for it.
@@ -63,8 +66,8 @@ class TensorFlowEngine(Engine):
         if is_first:
             _return_free_memory()
         return {
-            network: dict(zip(names, tables[network].numpy().transpose(2, 0, 1), strict=True))
-            for network, names in self._step.metric_names().items()
+            network: _split_metrics(tables[network].numpy(), shapes)
+            for network, shapes in self._step.metric_shapes().items()
         }
 
     def _run_block(self, inputs: StepInputs, is_dry: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -124,6 +127,9 @@ class TensorFlowEngine(Engine):
             found = on_each(_first_step(inputs))
         return [{network: float(loss) for network, loss in each.items()} for each in found]
 
+    def step_rng(self, key: NDArray[Any], batch_rows: int) -> StepRng:
+        return PhiloxRng(tf.constant(key), tf.range(batch_rows), batch_rows, jit=cpu_has_xla())
+
     def trace(self, inputs: StepInputs) -> Any:
         """Returns `_run_block`, traced once for blocks of any length with inputs like these."""
         if self._traced_block is None:
@@ -156,6 +162,12 @@ class TensorFlowEngine(Engine):
         scope: AbstractContextManager[Any]
         scope = tf.device(self._device.replace(device_type="CPU", device_index=0).to_string())
         return scope
+
+
+def _split_metrics(table: NDArray[Any], shapes: dict[str, list[int]]) -> dict[str, NDArray[Any]]:
+    ends = np.cumsum([math.prod(shape) for shape in shapes.values()])
+    parts = zip(shapes.items(), np.split(table, ends[:-1], axis=2), strict=True)
+    return {name: part.reshape(*table.shape[:2], *shape) for (name, shape), part in parts}
 
 
 def _return_free_memory() -> None:

@@ -16,11 +16,12 @@ from tensorflow import nest
 
 from gradrail._spec import Spec
 
+from ...core.layer_stats import measure_layers
 from ...core.norms import global_norm
 from ...core.objective import Inputs, Objective, Variables
 from ...core.privacy import add_dp_noise
-from ...core.state import Arrays, Hyperparams, ModelVariables, NetworkState, State
-from ...core.update import BatchGradient, UpdateRule, apply_update, initial_state
+from ...core.state import LAYER_STATS, Arrays, Hyperparams, ModelVariables, NetworkState, State
+from ...core.update import BatchGradient, apply_update, initial_state, propose_update, rules_for
 from ..interface import StepInputs
 from . import gradients, tuning
 from .control_flow import TracedOnce, map_micro_batches, repeat
@@ -67,10 +68,7 @@ class ReplicaStep:
         self._objective, self._spec, self._target = objective, spec, target
         self._batch_rows = batch_rows
         self._private_network = spec.networks[0] if spec.privacy else None
-        self._rules = {
-            name: UpdateRule(*spec.settings(name), model.unit_axes, objective.ema_decay.get(name))
-            for name, model in objective.networks.items()
-        }
+        self._rules = rules_for(objective, spec)
         self.packings = {
             name: Packing(model.initial.params, self._rules[name].clipping)
             for name, model in objective.networks.items()
@@ -104,7 +102,7 @@ class ReplicaStep:
     def __call__(
         self, state: State, frozen: Frozen, inputs: ReplicaInputs
     ) -> tuple[State, dict[str, tf.Tensor]]:
-        """Returns the next state and, for each network, a table of [updates, `metric_names`]."""
+        """Returns the next state and, for each network, a row of metrics for each update."""
         step: Callable[..., tuple[State, dict[str, tf.Tensor]]]
         step = self._whole_step if self.is_one_program else self._step
         return step(state, frozen, inputs)
@@ -117,7 +115,7 @@ class ReplicaStep:
             examples = nest.map_structure(itemgetter(index), prepared[network])
             batch = self._all_reduce(self._local[network](variables, examples, inputs))
             own, metrics = self._apply[network](own, batch, tf.convert_to_tensor(index), inputs)
-            return own, tf.stack(list(metrics.values()))
+            return own, join(list(metrics.values()))
 
         state, tables = dict(state), {}
         prepared = self._prepare(_variables(state, frozen), inputs)
@@ -185,18 +183,45 @@ class ReplicaStep:
         if network == self._private_network:
             batch = batch._replace(gradients=self._privatise(batch, update_index, inputs))
         constrain = self._objective.constraint(network, hyperparams)
-        state, metrics = apply_update(
+        rule, settings = (
             self._rules[network],
-            state,
-            batch,
-            hyperparams[f"{network}/learning_rate"],
-            hyperparams[f"{network}/clip_threshold"],
-            constrain and (lambda params: packing.pack(constrain(packing.unpack(params)))),
+            (
+                hyperparams[f"{network}/learning_rate"],
+                hyperparams[f"{network}/clip_threshold"],
+                constrain and (lambda params: packing.pack(constrain(packing.unpack(params)))),
+            ),
         )
+        sample = self._sample_layers(network, state, batch, settings, hyperparams)
+        state, metrics = apply_update(rule, state, batch, *settings)
+        metrics |= sample
         metrics |= self._objective.param_metrics(network, packing.unpack(state.params), hyperparams)
         if network == self._private_network:  # it reports no loss, so this must show a blow-up
             metrics[f"{network}/weight_norm"] = global_norm(state.params).value
         return state, metrics
+
+    def _sample_layers(
+        self,
+        network: str,
+        state: NetworkState,
+        batch: BatchGradient,
+        settings: tuple[Any, ...],
+        hyperparams: Hyperparams,
+    ) -> dict[str, tf.Tensor]:
+        """Returns the `layers` metric, which is all zeros at the steps that are not sampled.
+
+        It works the update out a second time, so that the other steps keep no array for it.
+        """
+        if not self._spec.guard.layer_stats_every:
+            return {}
+        layers = self._objective.networks[network].weights_by_layer
+
+        def measure() -> tf.Tensor:
+            proposal = propose_update(self._rules[network], state, batch.gradients, *settings)
+            unpack = self.packings[network].unpack
+            return measure_layers(layers, state, batch.gradients, proposal, unpack)
+
+        nothing = partial(tf.zeros, (len(layers), len(LAYER_STATS)))
+        return {"layers": tf.cond(hyperparams["sample_layers"] > 0, measure, nothing)}
 
     def _privatise(
         self, clipped_sum: BatchGradient, update_index: tf.Tensor, inputs: ReplicaInputs
@@ -260,9 +285,12 @@ class ReplicaStep:
         """Call this outside the strategy, so that no replica's device gets into the traces."""
         self._whole_step.trace(state, frozen, inputs)
 
-    def metric_names(self) -> dict[str, list[str]]:
-        """Returns the columns of each network's table. The step must have been traced."""
-        return {network: list(apply.outputs[1]) for network, apply in self._apply.items()}
+    def metric_shapes(self) -> dict[str, dict[str, list[int]]]:
+        """Returns the metrics that each network's rows are joined from. Trace the step first."""
+        return {
+            network: {name: metric.shape.as_list() for name, metric in apply.outputs[1].items()}
+            for network, apply in self._apply.items()
+        }
 
     def local_losses(
         self, state: State, frozen: Frozen, inputs: ReplicaInputs

@@ -8,24 +8,26 @@ from gradrail.resources import Alert
 from ..base import GuardRules
 
 # Healthy runs have a diversity near 1, and cover nearly everything.
-_MIN_DIVERSITY, _MIN_COVERAGE, _GOOD_COVERAGE = 0.25, 0.7, 0.9
+MIN_DIVERSITY, MIN_COVERAGE, _GOOD_COVERAGE = 0.25, 0.7, 0.9
 # A new generator's samples are much alike. Before this step, only identical ones are a collapse.
 _WARMUP_STEPS, _NO_DIVERSITY = 500, 1e-3
 
 
 class ModeCollapseRules(GuardRules):
+    steps_to_learn, steps_to_show_learning = _WARMUP_STEPS, 2000
+
     def alerts(
         self, step: int, metrics: Mapping[str, float], flags: dict[str, bool]
     ) -> list[Alert]:
         """Alerts once for each collapse. A step that was not evaluated changes nothing."""
         diversity = metrics.get("eval/diversity", math.nan)
         coverage = metrics.get("eval/mode_coverage", math.nan)
-        if diversity >= 2 * _MIN_DIVERSITY and coverage >= _GOOD_COVERAGE:
+        if diversity >= 2 * MIN_DIVERSITY and coverage >= _GOOD_COVERAGE:
             flags.update(was_varied=True, collapsed=False)
         should_vary = flags.get("was_varied") or step >= _WARMUP_STEPS
-        if diversity < (_MIN_DIVERSITY if should_vary else _NO_DIVERSITY):
+        if diversity < (MIN_DIVERSITY if should_vary else _NO_DIVERSITY):
             sign = f"the samples are {diversity:.2g} times as far apart as real examples are"
-        elif coverage < _MIN_COVERAGE and should_vary:
+        elif coverage < MIN_COVERAGE and should_vary:
             sign = f"the samples reach the clusters of only {coverage:.0%} of the data"
         else:
             return []

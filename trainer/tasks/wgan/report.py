@@ -20,6 +20,7 @@ from ...results import pictures
 from ...results.files import write_model, write_samples
 from ...results.sampler import GeneratorExport
 from ..base import EvalResult
+from .assessment import assess
 
 EXPORTED_SAMPLES = 2000
 # Large images are exported and compared in smaller numbers, to stay within this many values.
@@ -66,7 +67,8 @@ class GanReporter:
         score = metrics[FRECHET[self._data.encoding.kind]]
         if "eval/detection" in metrics:  # well under 0.5, the rows are copies
             score = abs(metrics["eval/detection"] - 0.5)
-        return EvalResult(metrics, score, self._picture())
+        assessment = assess(metrics, scorer, self._data.encoding.kind)
+        return EvalResult(metrics, score, self._picture(), assessment)
 
     @cached_property
     def _scorer(self) -> Scorer | None:

@@ -1,8 +1,10 @@
 import { follower, get, jobPath } from "../api.js";
-import { badge, card, fill, h, table } from "../dom.js";
+import { badge, button, card, fill, h, table } from "../dom.js";
 import { changes, count, number, time } from "../format.js";
 import { controls } from "../parts/controls.js";
 import { curves } from "../parts/curves.js";
+import { diagnoses } from "../parts/diagnoses.js";
+import { confusionMap, layerMap } from "../parts/heat-maps.js";
 import { logPanel } from "../parts/log.js";
 import { samples } from "../parts/samples.js";
 import { summary } from "../parts/summary.js";
@@ -19,11 +21,22 @@ export function jobPage(main, context) {
     samples(path),
     logPanel(path),
   ];
+  const [causes, layers, confusion] = [diagnoses, layerMap, confusionMap].map((part) =>
+    part(path, context),
+  );
   const targets = card("Targets", targetList);
   const parts = [
     h("section.card.stack", {}, head, steer.element),
-    h("div.columns", {}, pictures.element, h("div.stack", {}, card("Alerts", alertList), targets)),
+    h(
+      "div.columns",
+      {},
+      pictures.element,
+      confusion.element,
+      h("div.stack", {}, card("Alerts", alertList), targets),
+    ),
+    causes.element,
     charts.element,
+    layers.element,
     h("div.columns", {}, log.element, card("History", actionList)),
     h("details.card", {}, h("summary", {}, "Spec"), spec),
   ];
@@ -34,24 +47,34 @@ export function jobPage(main, context) {
       get(`${path}/checkpoints`),
       followAlerts(),
       log.refresh(),
+      causes.refresh(),
     ]);
     if (context.signal.aborted) return;
     if (!head.isConnected) main.append(...parts);
     document.title = `${job.name ?? job.id}: ${job.state} · Gradrail`;
     fill(head, job, summary);
-    fill(alertList, alerts.length, () => alertTable(alerts));
+    fill(alertList, [alerts.length, causes.steps()], () => alertTable(alerts, causes));
     fill(targetList, [job.targets, job.finished_at ?? job.latest], () => targetTable(job));
     fill(actionList, job.actions, () => actionTable(job));
     fill(spec, job.spec, () => JSON.stringify(job.spec, null, 2));
     targets.hidden = !Object.keys(job.spec.targets).length;
     steer.update(job, checkpoints);
     log.show();
+    causes.show(job);
     await Promise.all([pictures.update(checkpoints), charts.update(job, alerts, checkpoints)]);
+    await Promise.all([layers.update(job), confusion.update(job, checkpoints)]);
   };
 }
 
-function alertTable(alerts) {
-  const row = (alert) => [badge(alert.kind, alert.severity), count(alert.step), alert.message];
+function alertTable(alerts, causes) {
+  const link = ({ diagnosis }) =>
+    causes.steps().includes(diagnosis) &&
+    button("See the cause", () => causes.reveal(diagnosis), { className: "link" });
+  const row = (alert) => [
+    badge(alert.kind, alert.severity),
+    count(alert.step),
+    [`${alert.message} `, link(alert)],
+  ];
   if (!alerts.length) return h("p.muted", {}, "None.");
   const list = table(["Kind", "Step", "Message"], alerts.slice(-500).reverse().map(row));
   list.style.maxHeight = "16rem";

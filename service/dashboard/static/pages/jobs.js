@@ -1,7 +1,7 @@
 import { get } from "../api.js";
 import { badge, button, fill, h, jobLink, labelled, options, table } from "../dom.js";
 import { time } from "../format.js";
-import { progress } from "../parts/summary.js";
+import { progress, verdictBadge } from "../parts/summary.js";
 
 const STATES = ["queued", "running", "paused", "cancelling", "succeeded", "failed", "cancelled"];
 const HEADINGS = ["", "Job", "State", "Progress", "Alerts", "Reason", "Created"];
@@ -82,7 +82,7 @@ const row = (job) => [
     job.group &&
       h("a.badge", { href: `#/compare?jobs=${job.group}`, id: `group-${job.id}` }, "sweep"),
   ],
-  badge(job.state),
+  [badge(job.state), " ", verdictBadge(job)],
   progress(job),
   Object.entries(job.alerts).flatMap(([severity, count]) => [
     badge(`${count} ${severity}`, severity),

@@ -22,7 +22,7 @@ export const MARKS = {
   tuning: { name: "tuning", glyph: "◆", symbol: "diamond", colour: "accent", rule: true },
   checkpoint: { name: "checkpoint", glyph: "●", symbol: "circle", colour: "good", height: 0.2 },
 };
-const CONFIG = {
+export const CONFIG = {
   displayModeBar: false,
   responsive: true,
   showTips: false,
@@ -30,13 +30,13 @@ const CONFIG = {
 };
 let loading;
 
-const colour = (name) =>
+export const colour = (name) =>
   getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 export const palette = () => colour("series").split(" ");
 export const purge = (plot) => window.Plotly?.purge(plot);
 
 // plotly reads a few tags, such as links, in any text that it is given.
-const plain = (text) =>
+export const plain = (text) =>
   text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 const wrapped = (text) =>
   text
@@ -45,7 +45,7 @@ const wrapped = (text) =>
     .join("<br>");
 const middle = (bucket) => (bucket.step + bucket.last_step) / 2;
 
-function plotly() {
+export function plotly() {
   loading ??= new Promise((onload, fail) => {
     const onerror = () => {
       loading = null;

@@ -9,7 +9,7 @@ const CHARTS = [
   { title: "Loss", names: /\/loss$/ },
   { title: "Wasserstein estimate", names: /^wasserstein$/ },
   { title: "Gradient penalty", names: /^penalty$/ },
-  { title: "Accuracy", names: /^(eval\/)?accuracy$/ },
+  { title: "Accuracy", names: /^((eval\/)?accuracy|eval\/(balanced_accuracy|auc))$/ },
   ...["Critic", "Generator", "Model"].map((network) => ({
     title: `${network} gradient norm and threshold`,
     names: new RegExp(`^${network.toLowerCase()}/(grad_norm|clip_threshold)$`),

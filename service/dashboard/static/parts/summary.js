@@ -11,6 +11,8 @@ export const progress = (job) =>
     ` ${count(job.step)} / ${count(job.spec.steps)}`,
   );
 
+export const verdictBadge = ({ verdict }) => verdict.status !== "unknown" && badge(verdict.status);
+
 export function summary(job) {
   const { spec, latest } = job;
   const facts = {
@@ -34,9 +36,11 @@ export function summary(job) {
       {},
       h("h1", {}, job.name ?? job.id),
       badge(job.state),
+      verdictBadge(job),
       h("code.muted", {}, job.id),
     ),
     h("p", { className: job.state === "failed" ? "failed" : "" }, job.reason),
+    h("p", { id: "verdict", className: job.verdict.status }, job.verdict.message),
     h(
       "dl",
       {},

@@ -1,0 +1,1 @@
+"""Takes one step apart, outside the compiled program, to find its cause. Read `causes.py` first."""

@@ -1,0 +1,90 @@
+"""Replays the steps at which something went wrong, and has them diagnosed."""
+
+import traceback
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from gradrail.resources import Diagnosis
+
+from ..data.batches import encode_batches
+from ..diagnosis import wording
+from ..diagnosis.causes import Case, Diagnostician, Limits
+from ..diagnosis.probe import Step
+from ..failures import summary
+from .runner import StepRunner
+
+_WEIGHED_STRAYS = 16
+
+
+class Incident(NamedTuple):
+    step: int
+    network: str
+    limits: dict[str, Limits]
+    """What the guard knew before this step."""
+    symptom: Literal["step", "decline", "none"]
+
+
+class Investigator:
+    def __init__(self, runner: StepRunner) -> None:
+        self._runner, self._spec = runner, runner.schedule.initial
+
+    def investigate(self, incident: Incident) -> Diagnosis:
+        """Pauses training while it replays the step, and then leaves the state as it found it."""
+        step, runner = incident.step, self._runner
+        found = Diagnosis(step=step, network=incident.network, cause="unknown", message="")
+        if runner.schedule.hyperparams(range(step, step + 1))["drill"] != [1.0]:
+            found.message = wording.drill(step)
+        elif self._spec.privacy:
+            found.cause, found.message = "optimization", wording.private_step(step)
+        else:
+            with runner.rewound_to(step - 1):
+                return _attempted(partial(self.diagnose_next_step, incident), found)
+        return found
+
+    def diagnose_next_step(self, incident: Incident) -> Diagnosis:
+        """The engine must hold the state from just before the incident's step."""
+        return self._diagnostician.diagnose(self._case(incident))
+
+    def weigh_strays(self, message: str) -> Diagnosis:
+        """Shows what the far-out examples would do to step 1, if they were not capped."""
+        task = self._runner.task
+        case = self._case(Incident(1, self._spec.networks[0], {}, "none"))
+        strays = task.data.strays[: min(_WEIGHED_STRAYS, self._spec.batch_size)]
+        case.indices[0, : len(strays)] = strays
+        uncapped = replace(task.data, limits=None)
+        batches = encode_batches(uncapped, case.indices, np.random.default_rng(0))
+        case = case._replace(number=0, step=case.step._replace(batches=batches))
+        found = Diagnosis(step=0, network=self._spec.networks[0], cause="data", message="")
+        found = _attempted(partial(self._diagnostician.weigh_strays, case, len(strays)), found)
+        return found.model_copy(update={"message": message})
+
+    @cached_property
+    def _diagnostician(self) -> Diagnostician:
+        runner = self._runner
+        return Diagnostician(runner.task, self._spec, runner.replicas, runner.backend.compile)
+
+    def _case(self, incident: Incident) -> Case:
+        runner, steps = self._runner, range(incident.step, incident.step + 1)
+        inputs = runner.feed.inputs(steps, runner.schedule.hyperparams(steps, runner.task))
+        step = Step(
+            runner.engine.get_state(),
+            {name: rows[0] for name, rows in inputs.batches.items()},
+            runner.engine.step_rng(inputs.rng_keys[0], runner.feed.batch_rows),
+            {name: column[:1].reshape(()) for name, column in inputs.hyperparams.items()},
+        )
+        indices = runner.feed.indices(incident.step)
+        return Case(incident.step, step, indices, incident.limits, incident.symptom)
+
+
+def _attempted(diagnose: Callable[[], Diagnosis], blank: Diagnosis) -> Diagnosis:
+    """A diagnosis may fail, as for lack of memory, but that must not end the job."""
+    try:
+        return diagnose()
+    except Exception as error:
+        traceback.print_exc()
+        blank.message = f"Step {blank.step} could not be taken apart ({summary(error)})."
+        return blank
