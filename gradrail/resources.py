@@ -222,7 +222,7 @@ class LayerStats(Resource):
     grad_norm: Number
     """Before clipping."""
     update_ratio: Number
-    """The norm of the change in its weights, over the norm of those weights."""
+    """The norm of the optimizer's step for it, over the norm of its new weights."""
     share: Number
     """Its share of the squared norm of the gradient after clipping."""
 

@@ -4,20 +4,23 @@ from collections.abc import Callable, Mapping, Sequence
 
 from keras import ops
 
-from .state import Arrays, NetworkState, Tensor
+from gradrail._spec.optimization import Optimizer
+
+from .optimizers import last_change
+from .state import Arrays, Tensor
 from .update import Proposal
 
 
 def measure_layers(
     layers: Mapping[str, Sequence[str]],
-    state: NetworkState,
-    gradients: Arrays,
+    optimizer: Optimizer,
     proposal: Proposal,
     unpack: Callable[[Arrays], Arrays] = dict,
 ) -> Tensor:
     """Returns a table of [layers, `LAYER_STATS`]. `layers` lists the names of each one's weights.
 
-    `unpack` gives arrays by those names, if the engine holds them in another form.
+    `unpack` gives arrays by those names, if the engine holds them in another form. Nothing here
+    reads the old state, which XLA would otherwise copy at every step before it overwrites it.
     """
 
     def squared_norms(arrays: Arrays, scale: Tensor = 1.0) -> Tensor:
@@ -26,9 +29,14 @@ def measure_layers(
             [sum(ops.sum(ops.square(named[n] * scale)) for n in own) for own in layers.values()]
         )
 
+    def change_of(name: str) -> Tensor:
+        slots = {slot: arrays[name] for slot, arrays in proposal.slots.items()}
+        gradient = clipped.gradients[name]
+        return last_change(optimizer, gradient, slots, proposal.learning_rate, proposal.count)
+
     scale, clipped = proposal.norm.scale, proposal.clipped
-    raw = squared_norms(gradients, scale)
+    raw = squared_norms(proposal.gradients, scale)
     kept = raw if clipped.keeps_direction else squared_norms(clipped.gradients)
-    changes = {name: proposal.params[name] - weight for name, weight in state.params.items()}
-    ratios = ops.sqrt(ops.divide_no_nan(squared_norms(changes), squared_norms(state.params)))
+    changes = squared_norms({name: change_of(name) for name in proposal.params})
+    ratios = ops.sqrt(ops.divide_no_nan(changes, squared_norms(proposal.params)))
     return ops.stack([ops.sqrt(raw) / scale, ratios, ops.divide_no_nan(kept, ops.sum(kept))], 1)

@@ -45,6 +45,25 @@ def apply_gradients(
     return new_params, new_slots
 
 
+def last_change(
+    config: spec.Optimizer, gradient: Tensor, slots: _Slots, learning_rate: Tensor, count: Tensor
+) -> Tensor:
+    """Returns what an update takes from a weight, apart from any decay, given its new slots."""
+    match config:
+        case spec.Adam() | spec.AdamW():
+            count = ops.cast(count, "float32")
+            bias_correction = ops.sqrt(1 - config.beta2**count) / (1 - config.beta1**count)
+            step = learning_rate * bias_correction * slots["mean"]
+            return step / (ops.sqrt(slots["mean_square"]) + config.epsilon)
+        case spec.SGD(nesterov=True) if config.momentum:
+            return config.momentum * slots["velocity"] + learning_rate * gradient
+        case spec.RMSprop() | spec.SGD():
+            if config.momentum:
+                return slots["velocity"]
+            return _plain_step(config, gradient, slots, learning_rate)
+    assert_never(config)
+
+
 def _update(
     config: spec.Optimizer,
     weight: Tensor,
@@ -53,56 +72,38 @@ def _update(
     learning_rate: Tensor,
     count: Tensor,
 ) -> tuple[Tensor, _Slots]:
-    match config:
-        case spec.Adam():
-            change, slots = _adam(config, gradient, slots, learning_rate, count)
-        case spec.AdamW():
-            weight = weight - weight * config.weight_decay * learning_rate
-            change, slots = _adam(config, gradient, slots, learning_rate, count)
-        case spec.RMSprop():
-            change, slots = _rmsprop(config, gradient, slots, learning_rate)
-        case spec.SGD():
-            change, slots = _sgd(config, gradient, slots, learning_rate)
-        case _:
-            assert_never(config)
-    return weight - change, slots
+    if isinstance(config, spec.AdamW):
+        weight = weight - weight * config.weight_decay * learning_rate
+    slots = _next_slots(config, gradient, slots, learning_rate)
+    return weight - last_change(config, gradient, slots, learning_rate, count), slots
 
 
-def _adam(
-    config: spec.Adam | spec.AdamW,
-    gradient: Tensor,
-    slots: _Slots,
-    learning_rate: Tensor,
-    count: Tensor,
-) -> tuple[Tensor, _Slots]:
-    mean = _moving_average(slots["mean"], gradient, config.beta1)
-    mean_square = _moving_average(slots["mean_square"], ops.square(gradient), config.beta2)
-    count = ops.cast(count, "float32")
-    bias_correction = ops.sqrt(1 - config.beta2**count) / (1 - config.beta1**count)
-    change = learning_rate * bias_correction * mean / (ops.sqrt(mean_square) + config.epsilon)
-    return change, {"mean": mean, "mean_square": mean_square}
+def _next_slots(
+    config: spec.Optimizer, gradient: Tensor, slots: _Slots, learning_rate: Tensor
+) -> _Slots:
+    if isinstance(config, spec.Adam | spec.AdamW):
+        return {
+            "mean": _moving_average(slots["mean"], gradient, config.beta1),
+            "mean_square": _moving_average(
+                slots["mean_square"], ops.square(gradient), config.beta2
+            ),
+        }
+    new = {}
+    if isinstance(config, spec.RMSprop):
+        new["mean_square"] = _moving_average(slots["mean_square"], ops.square(gradient), config.rho)
+    if config.momentum:
+        step = _plain_step(config, gradient, new, learning_rate)
+        new["velocity"] = config.momentum * slots["velocity"] + step
+    return new
 
 
-def _rmsprop(
-    config: spec.RMSprop, gradient: Tensor, slots: _Slots, learning_rate: Tensor
-) -> tuple[Tensor, _Slots]:
-    mean_square = _moving_average(slots["mean_square"], ops.square(gradient), config.rho)
-    change = learning_rate * gradient / ops.sqrt(mean_square + config.epsilon)
-    if not config.momentum:
-        return change, {"mean_square": mean_square}
-    velocity = config.momentum * slots["velocity"] + change
-    return velocity, {"mean_square": mean_square, "velocity": velocity}
-
-
-def _sgd(
-    config: spec.SGD, gradient: Tensor, slots: _Slots, learning_rate: Tensor
-) -> tuple[Tensor, _Slots]:
-    change = learning_rate * gradient
-    if not config.momentum:
-        return change, {}
-    velocity = config.momentum * slots["velocity"] + change
-    change = config.momentum * velocity + change if config.nesterov else velocity
-    return change, {"velocity": velocity}
+def _plain_step(
+    config: spec.RMSprop | spec.SGD, gradient: Tensor, slots: _Slots, learning_rate: Tensor
+) -> Tensor:
+    """Returns the change that there would be with no momentum."""
+    if isinstance(config, spec.SGD):
+        return learning_rate * gradient
+    return learning_rate * gradient / ops.sqrt(slots["mean_square"] + config.epsilon)
 
 
 def _moving_average(average: Tensor, value: Tensor, decay: float) -> Tensor:

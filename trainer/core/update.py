@@ -40,11 +40,15 @@ class BatchGradient(NamedTuple):
 class Proposal(NamedTuple):
     """An update before it is checked."""
 
+    gradients: Arrays
+    """Before clipping."""
     norm: Norm
     clipped: clipping.Clipped
-    unconstrained: Arrays
     params: Arrays
+    """Before any constraint."""
     slots: dict[str, Arrays]
+    learning_rate: Tensor
+    count: Tensor
 
 
 def rules_for(objective: Objective, spec: Spec) -> dict[str, UpdateRule]:
@@ -79,7 +83,6 @@ def propose_update(
     gradients: Arrays,
     learning_rate: Tensor,
     clip_threshold: Tensor,
-    constrain: Callable[[Arrays], Arrays] | None = None,
 ) -> Proposal:
     norm = global_norm(gradients)
     clipped = clipping.clip(
@@ -92,11 +95,10 @@ def propose_update(
         unit_axes=rule.unit_axes,
     )
     count = state.optimizer_updates + 1
-    unconstrained, slots = optimizers.apply_gradients(
+    params, slots = optimizers.apply_gradients(
         rule.optimizer, state.params, clipped.gradients, state.slots, learning_rate, count
     )
-    params = constrain(unconstrained) if constrain else unconstrained
-    return Proposal(norm, clipped, unconstrained, params, slots)
+    return Proposal(gradients, norm, clipped, params, slots, learning_rate, count)
 
 
 def apply_update(
@@ -106,15 +108,16 @@ def apply_update(
     learning_rate: Tensor,
     clip_threshold: Tensor,
     constrain: Callable[[Arrays], Arrays] | None = None,
+    measure: Callable[[Proposal, Tensor], dict[str, Tensor]] | None = None,
 ) -> tuple[NetworkState, dict[str, Tensor]]:
-    """Returns the next state and the update's metrics.
+    """Returns the next state and the update's metrics, with any that `measure` adds.
 
     If anything is not finite, or a spike is to be skipped, the next state is the old one. All
     replicas call this with the same arguments, so they all decide alike.
     """
-    norm, clipped, unconstrained, params, slots = propose_update(
-        rule, state, batch.gradients, learning_rate, clip_threshold, constrain
-    )
+    proposal = propose_update(rule, state, batch.gradients, learning_rate, clip_threshold)
+    _, norm, clipped, unconstrained, slots, _, count = proposal
+    params = constrain(unconstrained) if constrain else unconstrained
     proposed = NetworkState(
         params=params,
         layer_state=batch.layer_state,
@@ -122,7 +125,7 @@ def apply_update(
         slots=slots,
         recent_norms=clipping.remember_norm(rule.clipping, state.recent_norms, norm),
         updates=state.updates + 1,
-        optimizer_updates=state.optimizer_updates + 1,
+        optimizer_updates=count,
         applied_norms={n: clipping.append_norm(w, norm) for n, w in state.applied_norms.items()},
     )
 
@@ -134,7 +137,7 @@ def apply_update(
     ]
     accepted = ops.all(passed := ops.stack(checks))
     numbers = ops.arange(1, len(checks) + 1, dtype="float32")
-    first_fault = ops.min(ops.where(passed, float(len(checks)), numbers))
+    fault = ops.where(accepted, 0.0, ops.min(ops.where(passed, float(len(checks)), numbers)))
     # `where` and not `cond`, so that every replica runs the same operations whatever the outcome.
     state = tree.map_structure(lambda new, old: ops.where(accepted, new, old), proposed, state)
     return state, {
@@ -142,7 +145,8 @@ def apply_update(
         "grad_norm": norm.value,
         "clipped": ops.cast(ops.logical_and(clipped.changed, accepted), "float32"),
         "clip_threshold": clipped.threshold,
-        "fault": ops.where(accepted, 0.0, first_fault),
+        "fault": fault,
+        **(measure(proposal, fault) if measure else {}),
     }
 
 

@@ -21,7 +21,7 @@ from ...core.norms import global_norm
 from ...core.objective import Inputs, Objective, Variables
 from ...core.privacy import add_dp_noise
 from ...core.state import LAYER_STATS, Arrays, Hyperparams, ModelVariables, NetworkState, State
-from ...core.update import BatchGradient, apply_update, initial_state, propose_update, rules_for
+from ...core.update import BatchGradient, Proposal, apply_update, initial_state, rules_for
 from ..interface import StepInputs
 from . import gradients, tuning
 from .control_flow import TracedOnce, map_micro_batches, repeat
@@ -183,45 +183,34 @@ class ReplicaStep:
         if network == self._private_network:
             batch = batch._replace(gradients=self._privatise(batch, update_index, inputs))
         constrain = self._objective.constraint(network, hyperparams)
-        rule, settings = (
+        state, metrics = apply_update(
             self._rules[network],
-            (
-                hyperparams[f"{network}/learning_rate"],
-                hyperparams[f"{network}/clip_threshold"],
-                constrain and (lambda params: packing.pack(constrain(packing.unpack(params)))),
-            ),
+            state,
+            batch,
+            hyperparams[f"{network}/learning_rate"],
+            hyperparams[f"{network}/clip_threshold"],
+            constrain and (lambda params: packing.pack(constrain(packing.unpack(params)))),
+            partial(self._sample_layers, network, hyperparams),
         )
-        sample = self._sample_layers(network, state, batch, settings, hyperparams)
-        state, metrics = apply_update(rule, state, batch, *settings)
-        metrics |= sample
         metrics |= self._objective.param_metrics(network, packing.unpack(state.params), hyperparams)
         if network == self._private_network:  # it reports no loss, so this must show a blow-up
             metrics[f"{network}/weight_norm"] = global_norm(state.params).value
         return state, metrics
 
     def _sample_layers(
-        self,
-        network: str,
-        state: NetworkState,
-        batch: BatchGradient,
-        settings: tuple[Any, ...],
-        hyperparams: Hyperparams,
+        self, network: str, hyperparams: Hyperparams, proposal: Proposal, fault: tf.Tensor
     ) -> dict[str, tf.Tensor]:
-        """Returns the `layers` metric, which is all zeros at the steps that are not sampled.
-
-        It works the update out a second time, so that the other steps keep no array for it.
-        """
+        """Returns the `layers` metric, which is all zeros at the steps that are not sampled."""
         if not self._spec.guard.layer_stats_every:
             return {}
         layers = self._objective.networks[network].weights_by_layer
-
-        def measure() -> tf.Tensor:
-            proposal = propose_update(self._rules[network], state, batch.gradients, *settings)
-            unpack = self.packings[network].unpack
-            return measure_layers(layers, state, batch.gradients, proposal, unpack)
-
+        optimizer, unpack = self._rules[network].optimizer, self.packings[network].unpack
+        measure = partial(measure_layers, layers, optimizer, proposal, unpack)
         nothing = partial(tf.zeros, (len(layers), len(LAYER_STATS)))
-        return {"layers": tf.cond(hyperparams["sample_layers"] > 0, measure, nothing)}
+        # The choice is made to wait for `fault`, the update's last result. Otherwise XLA hands it
+        # to another CPU thread, which costs a small step twice as much.
+        is_sampled = hyperparams["sample_layers"] * (1 + fault) > 0
+        return {"layers": tf.cond(is_sampled, measure, nothing)}
 
     def _privatise(
         self, clipped_sum: BatchGradient, update_index: tf.Tensor, inputs: ReplicaInputs
