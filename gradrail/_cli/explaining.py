@@ -8,7 +8,7 @@ from cyclopts import Parameter
 from gradrail.resources import Diagnosis
 
 from .options import LOCAL_SERVER, JobId, Json, Server
-from .terminal import say, say_diagnosis, say_json, say_table, tell
+from .terminal import say, say_diagnosis, say_json, say_table, say_verdict, tell
 
 
 def explain(
@@ -28,8 +28,7 @@ def explain(
         say_json(found if step is None else found[0])
         return
     if step is None:
-        verdict = client.show(job).verdict
-        say(f"Verdict: {verdict.status}. {verdict.message}")
+        say_verdict(client.show(job))
     if not found:
         say("It has had no incident. `--step N` takes any one step apart.")
     for diagnosis in found:

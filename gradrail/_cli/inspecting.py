@@ -16,7 +16,7 @@ from gradrail.resources import JobState, Step, Worker
 from . import options
 from .options import LOCAL_SERVER, JobId, Json, Server, Strict
 from .progress import exit_code, follow, summary
-from .terminal import local_time, say, say_alert, say_json, say_table
+from .terminal import local_time, say, say_alert, say_json, say_table, verdict_of
 
 _ALERTS_SHOWN, _CLASSES_SHOWN = 20, 12
 
@@ -80,7 +80,7 @@ def show(job: JobId, /, *, json: Json = False, server: Server = LOCAL_SERVER) ->
         "group": found.group,
         "state": found.state,
         "reason": found.reason,
-        "verdict": f"{found.verdict.status}. {found.verdict.message}",
+        "verdict": verdict_of(found),
         "step": f"{found.step}/{found.spec['steps']}",
         "attempt": found.attempt,
         "worker": ", ".join(found.workers) or None,

@@ -19,7 +19,6 @@ from gradrail.events import Metrics, Rewind, StateChange, Tuned
 from gradrail.resources import Step
 
 from .terminal import (
-    VERDICT_STYLES,
     escape_controls,
     out,
     say,
@@ -27,6 +26,7 @@ from .terminal import (
     say_diagnosis,
     say_job,
     say_json,
+    say_verdict,
 )
 
 # Reason codes that need no line of their own: there is no reason, or an alert has given it.
@@ -64,8 +64,7 @@ def follow(client: Client, job: Job, as_json: bool = False) -> Job:
     for target in job.targets:
         value = "not measured" if target.value is None else f"{target.value:.4g}"
         say(f"Target {target.metric}: {'met' if target.met else 'missed'} ({value}).")
-    status = job.verdict.status
-    say(f"Verdict: {status}. {job.verdict.message}", VERDICT_STYLES.get(status, ""))
+    say_verdict(job)
     say_job(job, as_json=False)
     return job
 

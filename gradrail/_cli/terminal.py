@@ -15,7 +15,7 @@ from gradrail import Alert, Diagnosis, Job
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _SEVERITY_STYLES = {"critical": "bold red", "warning": "yellow"}
-VERDICT_STYLES = {"good": "green", "doubtful": "yellow", "ruined": "bold red"}
+_VERDICT_STYLES = {"good": "green", "doubtful": "yellow", "ruined": "bold red"}
 STATE_STYLES = {"succeeded": "green", "failed": "red", "running": "cyan", "paused": "yellow"}
 
 
@@ -64,6 +64,17 @@ def say_alert(alert: Alert) -> None:
 
 def say_diagnosis(found: Diagnosis) -> None:
     say(f"DIAGNOSIS ({found.cause}), step {found.step}: {found.message}", "cyan")
+
+
+def verdict_of(job: Job) -> str:
+    """Names the step that was judged, unless that is the step in question."""
+    verdict, step = job.verdict, job.result.step if job.result else job.step
+    when = "" if verdict.step in (None, step) else f" at step {verdict.step}"
+    return f"{verdict.status}{when}. {verdict.message}"
+
+
+def say_verdict(job: Job) -> None:
+    say(f"Verdict: {verdict_of(job)}", _VERDICT_STYLES.get(job.verdict.status, ""))
 
 
 def say_job(job: Job, as_json: bool, note: str = "") -> None:

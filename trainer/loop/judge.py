@@ -129,15 +129,15 @@ class Judge:
         learning, scores = found.learning, found.comparison
         if learning == "partly" and self._trend and not self._trend.has_learnt:
             learning = "nothing"  # an untrained network can be right by luck
-        if fall := self._compare_with_peak(
-            step, evaluation.metrics[found.headline], found, learning
-        ):
+        ruinous = next((flaw.sentence for flaw in found.flaws if flaw.ruins), None)
+        is_useless, value = learning == "nothing" or ruinous, evaluation.metrics[found.headline]
+        if fall := self._compare_with_peak(step, value, found, learning):
             overfits = self._trend and not self._trend.is_fallen and fall == "ruined"
             cause = " Its training loss is still low, so it is overfitting." if overfits else ""
-            return fall, f"{self._describe_fall(evaluation)}{cause} {_USE_BEST}", "regressed"
+            message = f"{self._describe_fall(evaluation)}{cause} {_USE_BEST}"
+            return "ruined" if is_useless else fall, message, "regressed"
 
-        ruinous = next((flaw.sentence for flaw in found.flaws if flaw.ruins), None)
-        if (learning == "nothing" or ruinous) and not is_due:
+        if is_useless and not is_due:
             wait = (
                 "The job was too short. Train for more steps." if is_last else "It is still early."
             )

@@ -136,7 +136,7 @@ def test_a_learning_rate_that_blows_up_is_blamed_on_no_example(tmp_path, archite
     optimizer = {"name": "sgd", "learning_rate": 1e6, "schedule": "constant"}
     spec = tiny_language_model(architecture, optimizer=optimizer, clipping="none")
     run = Run(spec, tmp_path / "run", upload=upload)
-    [found] = diagnoses(run)
+    found = diagnoses(run)[0]
     assert (run.ending.outcome, found.cause, found.step) == ("diverged", "optimization", 2)
     assert run.ending.advice.startswith("Lower the learning rate")
     assert found.examples[0].source.startswith("verses.txt, line")

@@ -76,6 +76,14 @@ def test_overfitting_is_reported_and_not_rolled_back():
     assert verdict.figures == {"eval/accuracy": 0.2, "trivial/accuracy": 0.1, "best/accuracy": 0.9}
 
 
+def test_a_small_fall_is_doubtful_unless_it_is_a_collapse():
+    def ending_with(flaws):
+        return lambda step: evaluation(0.9) if step < 500 else evaluation(0.7, flaws=flaws)
+
+    ends = (follow(600, None, ending_with(flaws))[0] for flaws in ([], [Flaw("", ruins=True)]))
+    assert [judge.state.verdict.status for judge in ends] == ["doubtful", "ruined"]
+
+
 def test_without_a_telling_loss_two_fallen_evaluations_diverge_and_one_does_not():
     def dips(steps):
         return lambda step: evaluation(0.2 if step in steps else 0.9)

@@ -29,6 +29,9 @@ export function summary(job) {
     Sweep: job.group && h("a", { href: `#/compare?jobs=${job.group}`, id: "sweep" }, job.group),
     Created: time(job.created_at),
   };
+  const judged = job.verdict.step;
+  const isEarlier = judged !== null && judged < (job.result?.step ?? job.step);
+  const asOf = isEarlier && `At step ${count(judged)}: `;
   const known = Object.entries(facts).filter(([, value]) => value);
   return [
     h(
@@ -40,7 +43,7 @@ export function summary(job) {
       h("code.muted", {}, job.id),
     ),
     h("p", { className: job.state === "failed" ? "failed" : "" }, job.reason),
-    h("p", { id: "verdict", className: job.verdict.status }, job.verdict.message),
+    h("p", { id: "verdict", className: job.verdict.status }, asOf, job.verdict.message),
     h(
       "dl",
       {},
