@@ -18,6 +18,7 @@ from .metrics import StepMetrics
 from .trend import FALLEN, NEAR, LossTrend, TrendState
 
 _LASTING_STEPS = 100
+_LARGE_LEAD = 0.1
 _USE_BEST = "Take the best checkpoint instead, with `--step best`."
 _LEARN = (
     "Try a learning rate ten times lower, and one ten times higher. If neither helps, check the "
@@ -127,8 +128,11 @@ class Judge:
         found = evaluation.assessment
         assert found
         learning, scores = found.learning, found.comparison
-        if learning == "partly" and self._trend and not self._trend.has_learnt:
-            learning = "nothing"  # an untrained network can be right by luck
+        # A random network can be right by luck. The training loss rules that out or, in a private
+        # job, a large lead.
+        is_earned = self._trend.has_learnt if self._trend else found.gain.at_least > _LARGE_LEAD
+        if learning == "partly" and not is_earned:
+            learning = "nothing"
         ruinous = next((flaw.sentence for flaw in found.flaws if flaw.ruins), None)
         is_useless, value = learning == "nothing" or ruinous, evaluation.metrics[found.headline]
         if fall := self._compare_with_peak(step, value, found, learning):

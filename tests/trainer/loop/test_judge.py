@@ -84,6 +84,20 @@ def test_a_small_fall_is_doubtful_unless_it_is_a_collapse():
     assert [judge.state.verdict.status for judge in ends] == ["doubtful", "ruined"]
 
 
+@pytest.mark.parametrize(
+    ("loss", "accuracy", "status"),
+    [
+        (0.1, 0.2, "doubtful"),
+        (TRIVIAL, 0.6, "ruined"),
+        (None, 0.2, "ruined"),
+        (None, 0.6, "doubtful"),
+    ],
+)
+def test_a_lead_in_accuracy_alone_counts_only_if_it_cannot_be_luck(loss, accuracy, status):
+    judge, _ = follow(600, loss and (lambda _: loss), lambda _: evaluation(accuracy, "partly"))
+    assert judge.state.verdict.status == status
+
+
 def test_without_a_telling_loss_two_fallen_evaluations_diverge_and_one_does_not():
     def dips(steps):
         return lambda step: evaluation(0.2 if step in steps else 0.9)
