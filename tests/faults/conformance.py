@@ -63,7 +63,7 @@ def exercise(folder, database_url, examples):
     headers = {"Authorization": f"Bearer {tokens.create(service, None, 'admin').token}"}
     with serving(service, "127.0.0.1", 0) as url:
         for found in schemathesis.openapi.from_url(f"{url}/openapi.json").get_all_operations():
-            operation, real = found.ok(), real_things(service)
+            operation, real = found.ok(), real_things(service) | {"step": [0, 1, 7]}
             if operation.path.endswith("/events"):  # the stream of any other job would not end
                 real["job_id"] = [job for job in real["job_id"] if views.job(service, job).finished]
             for mode in GenerationMode:
