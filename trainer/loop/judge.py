@@ -153,7 +153,8 @@ class Judge:
                 "not_learning",
             )
         if ruinous:
-            return "ruined", f"{ruinous} Besides, {scores}.", None
+            message = f"{ruinous} Besides, {scores}."
+            return "ruined", message, None if learning == "learnt" else "not_learning"
         opening, remedy = {
             "learnt": ("It has learnt", ""),
             "partly": (
