@@ -2,7 +2,13 @@
 
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import (
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
 
 from .base import NUMERIC, Positive, Section, conflict, variant_of
 from .data import MAX_CLASSES, Name
@@ -37,6 +43,14 @@ class Cnn(_Network):
     """Convolutions. Left out: enough to come down to 8 pixels."""
 
 
+def _explain_class_weight(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    try:
+        return validate(value)
+    except ValidationError:
+        remedy = "Write `balanced`, or classes with numbers above 0, as in {fraud: 20}."
+        raise conflict("", f"{value!r:.60} is not valid. {remedy}") from None
+
+
 class ClassifierSpec(JobSpec):
     """A classifier of images, rows or points."""
 
@@ -47,9 +61,10 @@ class ClassifierSpec(JobSpec):
         Perceptron | Cnn, Field(discriminator="architecture"), variant_of("architecture", "mlp")
     ] = Perceptron()
     """The network."""
-    class_weight: (
-        Literal["balanced"] | Annotated[dict[Name, Positive], Field(max_length=MAX_CLASSES)] | None
-    ) = None
+    class_weight: Annotated[
+        Literal["balanced"] | Annotated[dict[Name, Positive], Field(max_length=MAX_CLASSES)] | None,
+        WrapValidator(_explain_class_weight),
+    ] = None
     """How much each class counts in the loss. `balanced` makes all count equally, however rare.
     In a mapping from classes to numbers, those left out count 1."""
 

@@ -18,6 +18,8 @@ from .probe import Probe, Step, Update, rows_of
 _LISTED_EXAMPLES, _LISTED_LAYERS = 5, 5
 # Culprits are at most this share of a batch, and this many times larger than its other examples.
 _FEW, _STANDS_OUT = 0.25, 10
+# An example that by itself passes the limit so many times is suspect in any run.
+_GLARING = 100
 
 
 class Limits(NamedTuple):
@@ -38,6 +40,8 @@ class Case(NamedTuple):
     limits: Mapping[str, Limits]
     symptom: Literal["step", "decline", "none"]
     """What the guard saw: trouble in this step's gradient, a run gone wrong, or nothing."""
+    most_culprits: int | None = None
+    """If set, more examples than this that stand out only moderately are a sign of the weights."""
 
 
 class Diagnostician:
@@ -78,7 +82,7 @@ class Diagnostician:
             diagnosis.network, diagnosis.layer = origin.network, origin.layer
         if (norm := self._norm_in_float32(case)) is not None:
             diagnosis.cause = "numerics"
-        elif (rows := self._suspects(update, weights, worst_first)).size and (
+        elif (rows := self._suspects(case, update, weights, worst_first)).size and (
             norm := self._norm_without(case, update, rows, worst_first)
         ) is not None:
             diagnosis.cause, diagnosis.examples = "data", self._examples(case, update, each, rows)
@@ -125,13 +129,15 @@ class Diagnostician:
             update = self._worst_update(case, case.step)
         return update.norm if _is_sound(case, update) else None
 
-    def _suspects(self, update: Update, weights: Array, worst_first: Array) -> Array:
+    def _suspects(self, case: Case, update: Update, weights: Array, worst_first: Array) -> Array:
         """Returns the rows that stand out from the batch, if they are few."""
         is_heavy = weights > 0.5
         if not is_heavy.any():
             is_heavy = weights > _STANDS_OUT * np.quantile(weights, 1 - _FEW)
         rows = worst_first[: np.count_nonzero(is_heavy)]
         is_few = len(rows) <= max(_FEW * len(weights), 1) and len(rows) < len(weights)
+        if case.most_culprits is not None and weights.max() < _GLARING:
+            is_few &= len(rows) <= case.most_culprits
         return rows if is_few and update.network == self._sees_data else rows[:0]
 
     def _norm_without(

@@ -111,6 +111,11 @@ class Guard:
         steps = f"{self.state.streak} steps in a row" if self.state.streak > 1 else "A step"
         return f"{steps} went wrong; {self._cause}."
 
+    @property
+    def is_settled(self) -> bool:
+        """True once enough sound steps have been seen to know what is usual."""
+        return any(stats.count >= _SETTLING_STEPS for stats in self.state.levels.values())
+
     def limits(self) -> dict[str, Limits]:
         found = {}
         for network in self._networks:

@@ -26,6 +26,7 @@ class Incident(NamedTuple):
     limits: dict[str, Limits]
     """What the guard knew before this step."""
     symptom: Literal["step", "decline", "none"]
+    most_culprits: int | None = None
 
 
 class Investigator:
@@ -77,7 +78,8 @@ class Investigator:
             {name: column[:1].reshape(()) for name, column in inputs.hyperparams.items()},
         )
         indices = runner.feed.indices(incident.step)
-        return Case(incident.step, step, indices, incident.limits, incident.symptom)
+        known = incident.limits, incident.symptom, incident.most_culprits
+        return Case(incident.step, step, indices, *known)
 
 
 def _attempted(diagnose: Callable[[], Diagnosis], blank: Diagnosis) -> Diagnosis:

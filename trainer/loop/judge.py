@@ -69,6 +69,11 @@ class Judge:
         """The training loss decides, since a fall in held-out scores alone is overfitting."""
         return self._trend.is_fallen if self._trend else self.state.fallen_since is not None
 
+    @property
+    def is_declining(self) -> bool:
+        """True if the model was not near its best when it was last measured."""
+        return not self._trend.state.is_near_best if self._trend else self.is_fallen
+
     def observe(
         self, metrics: StepMetrics, evaluation: EvalResult | None, *, is_last: bool
     ) -> list[Alert]:

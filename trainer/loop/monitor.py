@@ -62,7 +62,7 @@ class Monitor:
             if is_end and block.state_to_evaluate:
                 evaluation = self._evaluate(metrics.step, block.state_to_evaluate)
                 metrics.values.update(evaluation.metrics)
-            alerts += self.triage.observe(metrics)
+            alerts += self.triage.observe(metrics, is_declining=self._judge.is_declining)
             alerts += self._judge.observe(metrics, evaluation, is_last=is_end and block.is_last)
             if self.guard.divergence or self._judge.divergence:
                 del steps[count:]  # so that the length of the block changes nothing

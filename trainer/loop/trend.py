@@ -23,6 +23,7 @@ class TrendState(BaseModel):
     best: Estimate | None = None
     best_step: int = 0
     fallen_windows: int = 0
+    is_near_best: bool = True
 
 
 class LossTrend:
@@ -55,7 +56,8 @@ class LossTrend:
         gain, fall = self.trivial_loss - state.best.mean, state.latest.minus(state.best)
         is_fallen = self.has_learnt and fall.at_least > FALLEN * gain
         state.fallen_windows = state.fallen_windows + 1 if is_fallen else 0
-        return not self.has_learnt or fall.mean <= max(NEAR * gain, fall.error)
+        state.is_near_best = not self.has_learnt or fall.mean <= max(NEAR * gain, fall.error)
+        return state.is_near_best
 
     def describe_fall(self) -> str:
         latest, best = self.state.latest, self.state.best

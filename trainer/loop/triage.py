@@ -15,6 +15,7 @@ from .runner import StepRunner
 
 # A diagnosis pauses training. So after this many, only the 8th, 16th, 32nd... incident gets one.
 _ALWAYS_DIAGNOSED = 5
+_RARE_CULPRITS = 2
 # The guard excludes at most this share of the examples, or else this number.
 _MAX_EXCLUDED_SHARE, _FEW_EXCLUDED = 0.05, 10
 
@@ -52,10 +53,13 @@ class Triage:
                 f"{count:,} examples are counted from 0.",
             )
 
-    def observe(self, metrics: StepMetrics) -> list[Alert]:
+    def observe(self, metrics: StepMetrics, *, is_declining: bool) -> list[Alert]:
         """Shows a step to the guard and returns its alerts, linked to the diagnoses to come."""
         network = metrics.fault.network if metrics.fault else self._spec.networks[0]
-        incident = Incident(metrics.step, network, self._guard.limits(), "step")
+        # Bad examples cannot be common after many sound batches. And a model that is already
+        # getting worse fails on some examples before the others.
+        most = 0 if is_declining else _RARE_CULPRITS if self._guard.is_settled else None
+        incident = Incident(metrics.step, network, self._guard.limits(), "step", most)
         alerts, state = self._guard.observe(metrics), self._guard.state
         if state.streak <= 1 or not self._trouble_began:
             self._trouble_began = incident

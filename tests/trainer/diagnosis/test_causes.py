@@ -143,6 +143,15 @@ def test_a_learning_rate_that_blows_up_is_blamed_on_no_example(tmp_path, archite
 
 
 @LONG
+def test_the_first_examples_on_which_a_falling_model_fails_are_not_blamed(tmp_path):
+    optimizer = {"learning_rate": 0.24, "schedule": {"name": "constant", "warmup_steps": 600}}
+    spec = {"task": "classifier", "data": {"builtin": "digits"}, "optimizer": optimizer}
+    runs = [Run(spec | {"steps": 600, "seed": n}, tmp_path / str(n)) for n in range(3)]
+    assert any(alert.kind == "spike" for run in runs for alert in run.alerts)
+    assert {found.cause for run in runs for found in diagnoses(run)} == {"optimization"}
+
+
+@LONG
 def test_a_private_job_names_no_example_and_no_layer(tmp_path):
     spec = tiny_classifier(
         privacy={"epsilon": 3, "examples": 1797}, optimizer={"learning_rate": 1e9}

@@ -8,6 +8,7 @@ import pytest
 from sklearn import metrics
 from sklearn.utils.class_weight import compute_class_weight
 
+from gradrail import SpecError
 from gradrail._protocol import DATASET_FILE, PredictOrder
 from gradrail._spec import parse_spec
 from gradrail.trainer.errors import InputError
@@ -103,6 +104,12 @@ def test_the_auc_of_several_classes_with_ties_is_scikit_learns():
     scores = scores / scores.sum(axis=1, keepdims=True)
     expected = metrics.roc_auc_score(labels, scores, multi_class="ovr")
     assert classes.auc(labels, scores).mean == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("given", ["heavy", {"a": -1}, [1, 2], {"a": True}])
+def test_class_weights_of_another_form_are_refused_with_the_right_ones(given):
+    with pytest.raises(SpecError, match=r"class_weight: .* Write `balanced`, or classes"):
+        parse_spec(tiny_classifier(class_weight=given))
 
 
 def test_a_class_weight_for_an_unknown_class_is_refused_by_name(tmp_path):

@@ -206,11 +206,12 @@ class ReplicaStep:
         layers = self._objective.networks[network].weights_by_layer
         optimizer, unpack = self._rules[network].optimizer, self.packings[network].unpack
         measure = partial(measure_layers, layers, optimizer, proposal, unpack)
-        nothing = partial(tf.zeros, (len(layers), len(LAYER_STATS)))
+        shape = len(layers), len(LAYER_STATS)
         # The choice is made to wait for `fault`, the update's last result. Otherwise XLA hands it
         # to another CPU thread, which costs a small step twice as much.
         is_sampled = hyperparams["sample_layers"] * (1 + fault) > 0
-        return {"layers": tf.cond(is_sampled, measure, nothing)}
+        table = tf.cond(is_sampled, measure, partial(tf.zeros, shape))
+        return {"layers": tf.reshape(table, shape)}  # the TPU's bridge loses a conditional's shape
 
     def _privatise(
         self, clipped_sum: BatchGradient, update_index: tf.Tensor, inputs: ReplicaInputs
