@@ -55,7 +55,8 @@ class Packing:
 
 
 def join(tensors: Sequence[tf.Tensor]) -> tf.Tensor:
-    return tf.concat([tf.reshape(tensor, [-1]) for tensor in tensors], axis=0)
+    """Spells out each size, because the TPU's bridge cannot work out what -1 stands for."""
+    return tf.concat([tf.reshape(tensor, [math.prod(tensor.shape)]) for tensor in tensors], axis=0)
 
 
 def split_like(structure: Any, vector: tf.Tensor) -> Any:

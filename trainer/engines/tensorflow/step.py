@@ -210,8 +210,7 @@ class ReplicaStep:
         # The choice is made to wait for `fault`, the update's last result. Otherwise XLA hands it
         # to another CPU thread, which costs a small step twice as much.
         is_sampled = hyperparams["sample_layers"] * (1 + fault) > 0
-        table = tf.cond(is_sampled, measure, partial(tf.zeros, shape))
-        return {"layers": tf.reshape(table, shape)}  # the TPU's bridge loses a conditional's shape
+        return {"layers": tf.cond(is_sampled, measure, partial(tf.zeros, shape))}
 
     def _privatise(
         self, clipped_sum: BatchGradient, update_index: tf.Tensor, inputs: ReplicaInputs
