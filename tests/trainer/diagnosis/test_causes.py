@@ -7,6 +7,7 @@ import pytest
 
 from gradrail._protocol import Conditions, ReplayOrder, Tuning, WorkerConfig
 from gradrail.trainer.diagnosis.causes import Diagnostician
+from gradrail.trainer.loop.judge import Judge
 from gradrail.trainer.loop.triage import Triage
 from tests.support.data import verses
 from tests.support.specs import tiny, tiny_classifier, tiny_language_model, untimed
@@ -23,8 +24,8 @@ def diagnoses(run):
     return [message.diagnosis for message in run.of("diagnosed")]
 
 
-def with_a_stray(folder, **changes):
-    (x := POINTS.copy())[77, 1] = 1e9
+def with_a_stray(folder, value=1e9, **changes):
+    (x := POINTS.copy())[77, 1] = value
     np.savez(upload := folder / "sales.npz", x=x, y=POINTS[:, 0] > 0)
     spec = tiny_classifier(
         data=UPLOAD, model={"architecture": "mlp"}, steps=60, guard={"on_bad_example": "keep"}
@@ -142,13 +143,16 @@ def test_a_learning_rate_that_blows_up_is_blamed_on_no_example(tmp_path, archite
     assert found.examples[0].source.startswith("verses.txt, line")
 
 
-@LONG
-def test_the_first_examples_on_which_a_falling_model_fails_are_not_blamed(tmp_path):
-    optimizer = {"learning_rate": 0.24, "schedule": {"name": "constant", "warmup_steps": 600}}
-    spec = {"task": "classifier", "data": {"builtin": "digits"}, "optimizer": optimizer}
-    runs = [Run(spec | {"steps": 600, "seed": n}, tmp_path / str(n)) for n in range(3)]
-    assert any(alert.kind == "spike" for run in runs for alert in run.alerts)
-    assert {found.cause for run in runs for found in diagnoses(run)} == {"optimization"}
+@pytest.mark.parametrize(
+    ("value", "is_declining", "cause"),
+    [(1e4, False, "data"), (1e4, True, "optimization"), (1e9, True, "data")],
+)
+def test_only_a_glaring_example_is_blamed_once_the_model_is_getting_worse(
+    tmp_path, monkeypatch, value, is_declining, cause
+):
+    monkeypatch.setattr(Judge, "is_declining", is_declining)
+    spec, upload = with_a_stray(tmp_path, value, steps=25)
+    assert diagnoses(Run(spec, tmp_path / "run", upload=upload))[1].cause == cause
 
 
 @LONG

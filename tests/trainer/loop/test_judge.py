@@ -56,7 +56,7 @@ def test_a_lasting_fall_diverges_and_says_when_it_began(restart_at):
 
     judge, alerts = follow(2000, loss, restart_at=restart_at)
     assert alerts == [("regressed", "critical", 450)]
-    assert judge.state.sound_through == 200
+    assert (judge.state.sound_through, judge.is_declining) == (200, True)
     assert "With nothing learnt it would be 2.3" in judge.divergence
 
 
@@ -80,7 +80,9 @@ def test_a_small_fall_is_doubtful_unless_it_is_a_collapse():
     def ending_with(flaws):
         return lambda step: evaluation(0.9) if step < 500 else evaluation(0.7, flaws=flaws)
 
-    ends = (follow(600, None, ending_with(flaws))[0] for flaws in ([], [Flaw("", ruins=True)]))
+    ends = (
+        follow(600, None, ending_with(flaws))[0] for flaws in ([], [Flaw("Alike.", ruins=True)])
+    )
     assert [judge.state.verdict.status for judge in ends] == ["doubtful", "ruined"]
 
 
