@@ -10,7 +10,8 @@ from ...evaluation.scores import Scorer
 from .collapse import MIN_COVERAGE, MIN_DIVERSITY
 
 # The Fréchet distance is a share of the data's variance, so a generator that always gives the mean
-# has 1. One that is hardly nearer than that has learnt nothing.
+# has 1. One that is hardly nearer than that has learnt nothing, and neither has one that is over
+# half as far and beats the trivial generator in no measure.
 _LOST, _FAR, _NEAR = 0.9, 0.5, 0.1
 _PARTS = {"images": "pixels", "points": "features", "table": "columns"}
 
@@ -32,7 +33,7 @@ def assess(scores: Mapping[str, float], scorer: Scorer, kind: str) -> Assessment
     is_unbeatable = trivial[frechet] < _NEAR and trivial["eval/precision"] > 1 - _NEAR
     is_unbeatable &= trivial.get("eval/detection", 0.5) < 0.5 + _NEAR
     is_ahead = max(leads) > SIGNIFICANT or (is_unbeatable and distance < _NEAR + noise)
-    is_lost = distance - noise > _LOST
+    is_lost = distance - noise > _LOST or (distance - 2 * noise > _FAR and not is_ahead)
     is_far = distance - 2 * noise > min(_FAR, max(trivial[frechet], _NEAR))
 
     second = "eval/detection" if kind == "table" else "eval/precision"
