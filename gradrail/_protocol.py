@@ -9,7 +9,6 @@ from pydantic import Field, PlainSerializer, TypeAdapter, model_validator
 
 from ._spec.base import MAX_STEPS, Identifier, Label
 from ._spec.data import MAX_EXCLUDED, Address
-from ._spec.documents import leaves
 from ._spec.job import Accelerator
 from .resources import Alert, Dataset, Diagnosis, FileInfo, LayerSample, Number, Resource, Verdict
 
@@ -23,19 +22,6 @@ MODEL_FILE, ENCODING_FILE, CONFUSION_FILE = "model.keras", "data.json", "confusi
 MAX_BLOCK_STEPS = 200
 MAX_LINE_CHARACTERS = 4000
 MAX_TROUBLE = 500
-# Increase this when a job can need something that earlier workers lack. Revision 2 adds checkpoint
-# format 2, the fields below, `zscore` clipping, and accounting that is correct for a very small δ.
-REVISION = 2
-# The spec's fields that revision 1 refuses, with their defaults.
-_NEWER_FIELDS = {
-    "deterministic": False,
-    "micro_batch_size": None,
-    "class_weight": None,
-    "data.exclude": list[int](),
-    "guard.on_bad_example": "cap",
-    "guard.skip_spikes": False,
-    "guard.layer_stats_every": 50,
-}
 
 _NUMBERS = TypeAdapter(list[Number])
 
@@ -52,33 +38,6 @@ def uploads_of(spec: dict[str, Any]) -> dict[str, str]:
     """Returns the id of each upload in a resolved spec, keyed by the trainer's filename for it."""
     sections = {DATASET_FILE: spec["data"], EVAL_DATASET_FILE: spec["eval"].get("data") or {}}
     return {file: data["dataset"] for file, data in sections.items() if data.get("dataset")}
-
-
-def without_unused_fields(spec: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Returns the spec without the newer fields it does not use, so older workers can parse it."""
-    return {
-        name: without_unused_fields(value, f"{name}.")
-        if name in ("data", "guard") and not prefix
-        else value
-        for name, value in spec.items()
-        if (prefix + name, value) not in _NEWER_FIELDS.items()
-    }
-
-
-def revision_needed(spec: dict[str, Any]) -> int:
-    """Returns the lowest worker `REVISION` that can train a resolved spec."""
-    uses_newer = any(
-        path in _NEWER_FIELDS
-        or path.startswith(("class_weight.", "targets.eval/auc", "targets.eval/balanced_accuracy"))
-        or (path.endswith("clipping.method") and value == "zscore")
-        for path, value in leaves(without_unused_fields(spec))
-    )
-    return 2 if uses_newer or (spec["privacy"] or {}).get("delta", 1) < 1e-8 else 1
-
-
-def revision_to_read(state_file: str) -> int:
-    """Returns the lowest worker `REVISION` that can read this state file."""
-    return 2 if state_file == STATE_FILE else 1
 
 
 def state_file_among(names: Collection[str]) -> str:
@@ -105,7 +64,7 @@ class WorkerInfo(Resource):
     address: Label | None = None
     """The HOST:PORT at which its next trainer would listen for the rest of a gang."""
     revision: int = Field(default=1, ge=1, lt=2**31)
-    """The `REVISION` of its release."""
+    """The `_revisions.REVISION` of its release."""
     memory_bytes: int | None = Field(default=None, ge=0, lt=2**63)
     """The memory of one device, if known."""
     trouble: str | None = Field(default=None, max_length=MAX_TROUBLE, pattern=r"^[^\x00-\x1f]*$")
@@ -253,9 +212,12 @@ class ReplayOrder(Resource):
 
     step: int
     conditions: list[Conditions]
-    """Oldest first. A step has the last of those that begin at or before it."""
+    """Oldest first."""
     grad_norms: dict[str, Number]
     """Each network's gradient norm at that step, as it was recorded."""
+
+    def conditions_at(self, step: int) -> Conditions:
+        return [it for it in self.conditions if it.first_step <= step][-1]
 
 
 class Assignment(Resource):

@@ -6,9 +6,7 @@ import shutil
 import threading
 import time
 from collections.abc import Callable
-from functools import partial
 
-from gradrail._files import describe_file
 from gradrail._protocol import (
     Assignment,
     Block,
@@ -16,7 +14,6 @@ from gradrail._protocol import (
     Ended,
     Report,
     Saved,
-    uploads_of,
 )
 from gradrail._shutdown import Shutdown
 from gradrail._spec.job import hang_seconds
@@ -25,6 +22,7 @@ from gradrail.errors import ApiError, GradrailError
 from . import memory
 from .cache import Cache
 from .health import SUSPECT, Health
+from .inputs import fetch_inputs
 from .link import GaveUp, Link
 from .outbox import Outbox
 from .process import TrainerProcess
@@ -37,10 +35,6 @@ _MAX_WAITING_CHECKPOINTS = 16
 # hears first from the host that failed. That host tests its machine first, which takes longer on a
 # GPU.
 _PEER_WAIT_SECONDS, _GPU_PEER_WAIT_SECONDS = 1.0, 30.0
-_DATASET_LOST = (
-    "Its dataset is missing from the server's file store or damaged. Upload it again, and then "
-    "submit or fork the job."
-)
 
 
 class Attempt:
@@ -164,11 +158,9 @@ class Attempt:
 
     def _read_messages(self) -> None:
         try:
-            uploads = {} if self._job.rank else uploads_of(self._job.spec)
-            if not all(map(self._fetch_dataset, uploads)):
-                ending = Ended(outcome="refused", message=_DATASET_LOST)
-            else:
-                ending = self._relay() if self._fetch_start() else Ended(outcome="damaged")
+            folder = self._trainer.folder
+            lost = fetch_inputs(self._job, folder, self._link, self._cache, self._over)
+            ending = lost or self._relay()
         except Exception as error:
             ending = self._ending_for(error)
         self._trained.set()
@@ -197,36 +189,6 @@ class Attempt:
                 return Ended(outcome="dismissed", message=ending.message)
             self._over.wait(2 * _PEER_WAIT_SECONDS if on_cpu else _GPU_PEER_WAIT_SECONDS)
         return ending
-
-    def _fetch_dataset(self, file: str) -> bool:
-        """Fetches the dataset and links it into the trainer's folder.
-
-        Returns False if it is gone.
-        """
-        if file not in self._job.datasets:
-            return False
-        download = partial(self._link.download, self._job, f"datasets/{file}", give_up=self._over)
-        try:
-            path = self._cache.fetch(self._job.datasets[file].id, download)
-        except ApiError as error:
-            if error.status in (404, 410):
-                return False
-            raise
-        (self._trainer.folder / file).symlink_to(path)
-        return True
-
-    def _fetch_start(self) -> bool:
-        """Downloads the starting state, if there is one. Returns False if it is gone or damaged."""
-        if not self._job.start:
-            return True
-        path = self._trainer.folder / self._job.start.filename
-        try:
-            self._link.download(self._job, "start", path, self._over)
-        except ApiError as error:
-            if error.status == 410:
-                return False
-            raise
-        return describe_file(path) == self._job.start.state
 
     def _relay(self) -> Ended:
         self._trainer.send(self._job)

@@ -5,9 +5,7 @@ import secrets
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, suppress
-from functools import partial
 
-from gradrail._files import describe_file
 from gradrail._protocol import (
     Assignment,
     Claim,
@@ -16,13 +14,13 @@ from gradrail._protocol import (
     ReplayReport,
     WorkerConfig,
     WorkerInfo,
-    uploads_of,
 )
 from gradrail._sampling import NO_GPUS
 from gradrail.errors import GradrailError
 
 from .cache import Cache
 from .devices import Offer
+from .inputs import fetch_inputs
 from .link import GaveUp, Link
 from .process import TrainerProcess
 
@@ -61,9 +59,11 @@ class Replayer:
 
     def _run(self, job: Assignment, trainer: TrainerProcess) -> ReplayReport:
         try:
-            self._fetch(job, trainer)
+            lost = fetch_inputs(job, trainer.folder, self._link, self._cache, self._stop)
         except (GradrailError, OSError) as error:
             return ReplayReport(failure=str(error)[:1000])
+        if lost:
+            return ReplayReport(failure=lost.message or "Its checkpoint is gone or damaged.")
         trainer.send(job)
         for message in trainer.messages():
             if isinstance(message, Diagnosed):
@@ -71,16 +71,3 @@ class Replayer:
             if isinstance(message, Ended):
                 return ReplayReport(failure=message.message or "The worker ran out of memory.")
         return ReplayReport(failure=trainer.kill())
-
-    def _fetch(self, job: Assignment, trainer: TrainerProcess) -> None:
-        assert job.start
-        for file in uploads_of(job.spec):
-            if file not in job.datasets:
-                raise GradrailError("The job's dataset has been deleted. Upload it again.")
-            download = partial(self._link.download, job, f"files/{file}", give_up=self._stop)
-            (trainer.folder / file).symlink_to(self._cache.fetch(job.datasets[file].id, download))
-        self._link.download(
-            job, "files/start", path := trainer.folder / job.start.filename, self._stop
-        )
-        if describe_file(path) != job.start.state:
-            raise GradrailError(f"The checkpoint of step {job.start.step} is damaged.")

@@ -11,7 +11,8 @@ from typing import Self
 from pydantic import ValidationError
 
 from gradrail._config import Hardware, Membership, Provision
-from gradrail._protocol import REVISION, Assignment, Claim, Report, WorkerConfig, WorkerInfo
+from gradrail._protocol import Assignment, Claim, Report, WorkerConfig, WorkerInfo
+from gradrail._revisions import REVISION
 from gradrail._shutdown import Shutdown
 from gradrail._spec.base import IDENTIFIER_RULE
 from gradrail.errors import ApiError, GradrailError

@@ -6,7 +6,8 @@ from typing import Any
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from gradrail._protocol import FORMAT_1_STATE_FILE, Saved, Start, revision_to_read, state_file_among
+from gradrail._protocol import FORMAT_1_STATE_FILE, Saved, Start, state_file_among
+from gradrail._revisions import revision_to_read
 from gradrail.errors import SpecError
 from gradrail.resources import Checkpoint, FileInfo, Verdict
 

@@ -4,7 +4,8 @@ from functools import partial
 
 from sqlalchemy import delete, select, update
 
-from gradrail._protocol import Assignment, Claim, WorkerInfo, without_unused_fields
+from gradrail._protocol import Assignment, Claim, WorkerInfo
+from gradrail._revisions import without_unused_fields
 
 from .. import datasets
 from ..context import Service, Transaction

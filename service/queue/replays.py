@@ -6,7 +6,6 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from gradrail._protocol import (
-    REVISION,
     Assignment,
     Claim,
     ReplayOrder,
@@ -15,6 +14,7 @@ from gradrail._protocol import (
     state_file_among,
     uploads_of,
 )
+from gradrail._revisions import REVISION
 from gradrail.errors import SpecError
 from gradrail.resources import Diagnosis, Pending
 
@@ -119,19 +119,19 @@ def _lease(tx: Transaction, job: JobRow, row: ReplayRow, key: str) -> Assignment
     start, name = earlier[-1], state_file_among(earlier[-1].files)
     row.tries, row.due_at = row.tries + 1, tx.now + tx.service.lease_seconds
     row.claim_key, row.checkpoint = key, start.id
-    [recorded], known = history.current_steps(tx.session, job, row.step - 1, 1), conditions.of(job)
+    [recorded] = history.current_steps(tx.session, job, row.step - 1, 1)
     norms = {
         name.partition("/")[0]: v for name, v in recorded.items() if name.endswith("/grad_norm")
     }
-    replicas = [it.replicas for it in known if it.first_step <= row.step][-1]
+    order = ReplayOrder(step=row.step, conditions=conditions.of(job), grad_norms=norms)
     return Assignment(
         spec=job.initial_spec,
         job_id=job.id,
-        replicas=min(replicas, _MAX_REPLICAS),
+        replicas=min(order.conditions_at(row.step).replicas, _MAX_REPLICAS),
         start=Start(step=start.step, state=start.files[name], filename=name),
         datasets=datasets.of_spec(tx.session, job.spec),
         tunings=[tuning for tuning in tunings.of(job) if tuning.step is not None],
-        replay=ReplayOrder(step=row.step, conditions=known, grad_norms=norms),
+        replay=order,
     )
 
 
@@ -143,16 +143,17 @@ def receive(service: Service, job_id: str, step: int, key: str, report: ReplayRe
         row.due_at = None if row.diagnosis or row.failure else tx.now + service.lease_seconds
 
 
-def open_file(service: Service, job_id: str, step: int, key: str, name: str) -> BinaryIO:
-    """Opens one of the job's uploads, or the state that the replay starts from."""
+def open_dataset(service: Service, job_id: str, step: int, key: str, name: str) -> BinaryIO:
+    with service.database.reading() as session:
+        _held(session, job := find_job(session, job_id), step, key)
+        dataset = datasets.find(session, uploads_of(job.spec).get(name, ""))
+    return datasets.open_intact(service, dataset)
+
+
+def open_start(service: Service, job_id: str, step: int, key: str) -> BinaryIO:
     with service.database.reading() as session:
         job = find_job(session, job_id)
         start = session.get(CheckpointRow, (job.number, _held(session, job, step, key).checkpoint))
-        dataset = name in (uploads := uploads_of(job.spec)) and datasets.find(
-            session, uploads[name]
-        )
-    if dataset:
-        return datasets.open_intact(service, dataset)
     try:
         if start:
             return service.store.open(job_key(job.id, start.id, state_file_among(start.files)))

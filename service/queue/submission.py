@@ -9,13 +9,8 @@ from sqlalchemy import func, select
 from sqlalchemy.exc import IntegrityError
 
 from gradrail._formats import Kind, can_be
-from gradrail._protocol import (
-    Ledger,
-    revision_needed,
-    revision_to_read,
-    state_file_among,
-    uploads_of,
-)
+from gradrail._protocol import Ledger, state_file_among, uploads_of
+from gradrail._revisions import revision_needed, revision_to_read
 from gradrail._spec import Spec, forecast, forked, parse_spec
 from gradrail._spec.data import KINDS, Data, EvalData
 from gradrail._spec.documents import Document

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from functools import reduce
 from typing import Any
 
-from gradrail._protocol import REVISION, Applied, Tuning, revision_needed
+from gradrail._protocol import Applied, Tuning
+from gradrail._revisions import REVISION, revision_needed
 from gradrail._spec import parse_spec
 from gradrail._spec.documents import difference, leaves, merge
 from gradrail._spec.tuning import tuned

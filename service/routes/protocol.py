@@ -112,8 +112,16 @@ async def receive_replay_report(
     await run_in_threadpool(replays.receive, service, job_id, step, gradrail_claim, report)
 
 
-@router.get(_REPLAY + "/files/{name}")
-def download_replay_file(
+@router.get(f"{_REPLAY}/start")
+def download_replay_start(
+    service: TheService, job_id: JobId, step: Step, gradrail_claim: Key = ""
+) -> StreamingResponse:
+    return StreamingResponse(chunks(replays.open_start(service, job_id, step, gradrail_claim)))
+
+
+@router.get(_REPLAY + "/datasets/{name}")
+def download_replay_dataset(
     service: TheService, job_id: JobId, step: Step, name: Name, gradrail_claim: Key = ""
 ) -> StreamingResponse:
-    return StreamingResponse(chunks(replays.open_file(service, job_id, step, gradrail_claim, name)))
+    file = replays.open_dataset(service, job_id, step, gradrail_claim, name)
+    return StreamingResponse(chunks(file))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tests.support.cluster import is_gone, trainers
-from tests.support.specs import AGREEMENT, ENDLESS, tiny
+from tests.support.specs import AGREEMENT, ENDLESS, tiny, tiny_classifier
 from tests.support.training import Run
 from tests.support.waiting import eventually
 
@@ -29,3 +29,25 @@ def test_two_workers_match_one_replica_and_are_cancelled_together(cluster, tmp_p
     assert client.wait(job).result.step >= 10
     eventually(lambda: all(map(is_gone, at_work)))
     eventually(lambda: [worker.job for worker in client.workers()] == [None, None])
+
+
+def test_a_gang_names_a_bad_example_and_trains_on_as_if_it_had_not_looked(cluster, tmp_path):
+    points = np.random.default_rng(0).normal(size=(400, 2))
+    labels, points[333] = points[:, 0] > 0, [1e9, 1e9]
+    labels[333] = False
+    np.savez(path := tmp_path / "p.npz", x=points, y=labels)
+    client = cluster.start_server()
+    for _ in range(2):
+        cluster.start_worker()
+    spec = tiny_classifier(
+        **AGREEMENT | {"steps": 30},
+        model={"architecture": "mlp"},
+        data={"builtin": None, "path": str(path), "holdout": 0},
+        guard={"on_bad_example": "keep"},
+    )
+    shared, alone = (client.wait(client.submit(spec | more)) for more in ({"resources": PAIR}, {}))
+    incidents = [found for found in client.diagnoses(shared) if found.step]
+    assert {(it.cause, it.examples[0].index) for it in incidents} == {("data", 333)}
+    assert (shared.state, shared.attempt) == ("succeeded", 1)
+    found, expected = ([s["model/loss"] for s in client.metrics(job)] for job in (shared, alone))
+    np.testing.assert_allclose(found, expected, rtol=1e-4)

@@ -5,8 +5,8 @@ import math
 import pytest
 from playwright.sync_api import expect
 
-from gradrail._protocol import Block, Raised
-from gradrail.resources import Alert
+from gradrail._protocol import Block, Diagnosed, Raised
+from gradrail.resources import Alert, Diagnosis, ExampleGradient
 from gradrail.service.queue import steering, submission
 from gradrail.service.server import serving
 from tests.support.browser import curve, open_page, press, traces
@@ -105,3 +105,19 @@ def test_steering_forking_and_comparing_go_on_after_a_restart(service, worker, s
             expect(page.get_by_role("columnheader", name="lipschitz.weight")).to_be_visible()
             press(page, "Dark")
             expect(page.locator("body")).to_have_css("background-color", "rgb(18, 21, 26)")
+
+
+def test_a_diagnosis_has_a_button_that_excludes_its_culprits(submit, worker, show, url):
+    job = submit(data={"exclude": [3]})
+    worker.claim()
+    worker.train(2)
+    culprits = [ExampleGradient(index=777, source=MARKUP, grad_norm=4e6)]
+    found = Diagnosis(step=2, network="critic", cause="data", examples=culprits, message="Odd.")
+    worker.report(Diagnosed(diagnosis=found))
+    with open_page(url) as page:
+        page.goto(f"{url}/#/jobs/{job}")
+        expect(page.get_by_role("cell", name=MARKUP)).to_be_visible()
+        press(page, "Train on without these examples")
+        expect(page.get_by_role("button", name="Train on without")).to_have_count(0)
+        assert show(job).spec["data"]["exclude"] == [3, 777]
+        assert (page.errors, page.strays) == ([], [])

@@ -32,10 +32,10 @@ def test_a_busy_worker_is_given_the_step_once_and_its_answer_is_kept(service, jo
     given = take(service, worker)
     assert (given.start.step, given.replay.step, given.replay.grad_norms) == (10, 15, {"critic": 3})
     assert take(service, worker, "other") is None
-    with replays.open_file(service, job, 15, "k", "start") as file:
+    with replays.open_start(service, job, 15, "k") as file:
         assert file.read() == b"state.safetensors 1-10"
     with pytest.raises(Conflict):
-        replays.open_file(service, job, 15, "other", "start")
+        replays.open_start(service, job, 15, "other")
     replays.receive(service, job, 15, "k", ReplayReport(diagnosis=FOUND))
     for answer in (http.get(asked.headers["Location"]), http.post(asked.url, json={"step": 15})):
         assert (answer.status_code, Diagnosis(**answer.json())) == (200, FOUND)

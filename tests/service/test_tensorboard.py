@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from gradrail._protocol import Block
 from gradrail._tensorboard import Mirror
+from gradrail.resources import LayerSample, LayerStats
 from gradrail.service.queue import steering
 from tests.support.data import noise, picture
 
@@ -51,3 +53,29 @@ def test_tensorboards_reader_sees_what_the_api_gives_through_a_rollback_and_a_ca
     check(True, [5, 8])
     mirror.close()
     assert mirror.folder == tmp_path / "logs" / f"a-b-{job}"
+
+
+def test_the_layers_statistics_follow_a_rollback(service, submit, worker, client, tmp_path):
+    job = submit()
+    mirror = Mirror(client, client.show(job), tmp_path)
+
+    def train(norm):
+        worker.step += 1
+        layers = {"critic/score": LayerStats(grad_norm=norm, update_ratio=0.25, share=1)}
+        sample = LayerSample(step=worker.step, layers=layers)
+        worker.report(Block(first_step=worker.step, columns={"loss": [1]}, layer_samples=[sample]))
+        mirror.catch_up()
+
+    worker.claim()
+    train(1)
+    worker.save()
+    train(2)
+    train(3)
+    steering.roll_back(service, job, 1)
+    worker.claim()
+    train(4)
+    mirror.close()
+    reader = EventAccumulator(str(mirror.folder)).Reload()
+    for tag, values in {"grad_norm": [1, 4], "update_ratio": [0.25] * 2, "share": [1, 1]}.items():
+        found = [(it.step, it.value) for it in reader.Scalars(f"layer_{tag}/critic/score")]
+        assert found == [*enumerate(values, start=1)]

@@ -4,7 +4,8 @@ import io
 import secrets
 
 from gradrail._files import describe_stream
-from gradrail._protocol import REVISION, STATE_FILE, Block, Claim, Ended, Report, Saved, WorkerInfo
+from gradrail._protocol import STATE_FILE, Block, Claim, Ended, Report, Saved, WorkerInfo
+from gradrail._revisions import REVISION
 from gradrail.service.queue import claims, reports
 
 

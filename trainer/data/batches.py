@@ -53,10 +53,7 @@ class Poisson(NamedTuple):
     """Poisson sampling: examples join a batch independently. Oversized ones are cut at random."""
 
     spend: Spend
-
-    @property
-    def rows(self) -> int:
-        return self.spend.max_batch_size
+    rows: int
 
     def choose(self, step: int, batches: int, size: int) -> BatchIndices:
         random, examples = np.random.default_rng(secrets.randbits(256)), self.spend.examples

@@ -30,18 +30,26 @@ class Limits(NamedTuple):
     loss: float
 
 
-class Case(NamedTuple):
-    """A step to diagnose."""
+class Incident(NamedTuple):
+    """A step at which something went wrong, or about which someone has asked."""
 
-    number: int
-    step: Step
-    indices: Array
-    """Which examples are in the step's batches."""
+    step: int
+    network: str
     limits: Mapping[str, Limits]
+    """What the guard knew before this step."""
     symptom: Literal["step", "decline", "none"]
     """What the guard saw: trouble in this step's gradient, a run gone wrong, or nothing."""
     most_culprits: int | None = None
     """If set, more examples than this that stand out only moderately are a sign of the weights."""
+
+
+class Case(NamedTuple):
+    """An incident, with all that is needed to repeat its step."""
+
+    incident: Incident
+    step: Step
+    indices: Array
+    """Which examples are in the step's batches."""
 
 
 class Diagnostician:
@@ -51,7 +59,7 @@ class Diagnostician:
 
     def diagnose(self, case: Case) -> Diagnosis:
         update = self._worst_update(case, case.step)
-        limits = case.limits[update.network]
+        limits = case.incident.limits[update.network]
         each, losses = self._probe.each_example(update, case.step.hyperparams)
         # An example's part of the batch's norm or loss, as a share of the most that is sound.
         with np.errstate(invalid="ignore", divide="ignore"):
@@ -62,10 +70,10 @@ class Diagnostician:
             update.loss if update.norm <= limits.norm and abs(update.loss) > limits.loss else None
         )
         facts = wording.Facts(
-            case.number, update.norm, limits.usual_norm, odd_loss, len(each), update.fault
+            case.incident.step, update.norm, limits.usual_norm, odd_loss, len(each), update.fault
         )
         diagnosis = Diagnosis(
-            step=case.number,
+            step=case.incident.step,
             network=update.network,
             cause="unknown",
             examples=self._examples(case, update, each, worst_first[:_LISTED_EXAMPLES]),
@@ -75,8 +83,8 @@ class Diagnostician:
         diagnosis.layer = diagnosis.layers[0].name
 
         if _is_sound(case, update):
-            diagnosis.cause = "optimization" if case.symptom == "decline" else "unknown"
-            diagnosis.message = wording.ordinary_step(diagnosis, facts, case.symptom)
+            diagnosis.cause = "optimization" if case.incident.symptom == "decline" else "unknown"
+            diagnosis.message = wording.ordinary_step(diagnosis, facts, case.incident.symptom)
             return diagnosis
         if origin := self._origin(case, update, worst_first):
             diagnosis.network, diagnosis.layer = origin.network, origin.layer
@@ -101,7 +109,7 @@ class Diagnostician:
         found = self._layers(update)
         origin = self._origin(case, update, np.arange(len(each)))
         return Diagnosis(
-            step=case.number,
+            step=0,
             network=update.network,
             cause="data",
             layer=origin.layer if origin else found[0].name,
@@ -136,8 +144,8 @@ class Diagnostician:
             is_heavy = weights > _STANDS_OUT * np.quantile(weights, 1 - _FEW)
         rows = worst_first[: np.count_nonzero(is_heavy)]
         is_few = len(rows) <= max(_FEW * len(weights), 1) and len(rows) < len(weights)
-        if case.most_culprits is not None and weights.max() < _GLARING:
-            is_few &= len(rows) <= case.most_culprits
+        if case.incident.most_culprits is not None and weights.max() < _GLARING:
+            is_few &= len(rows) <= case.incident.most_culprits
         return rows if is_few and update.network == self._sees_data else rows[:0]
 
     def _norm_without(
@@ -191,5 +199,5 @@ class Diagnostician:
 
 
 def _is_sound(case: Case, update: Update) -> bool:
-    limits = case.limits[update.network]
+    limits = case.incident.limits[update.network]
     return not update.fault and update.norm <= limits.norm and abs(update.loss) <= limits.loss

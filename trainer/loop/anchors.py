@@ -23,10 +23,6 @@ class Anchors:
         self.needed_from = 0
         """No step before this will be replayed. Any thread may raise it."""
 
-    @property
-    def oldest(self) -> int:
-        return self._steps[0]
-
     def save_if_due(self, step: int) -> None:
         """Copies the engine's state, which must be that of `step`, and deletes needless copies."""
         while self._steps[1:] and self._steps[1] < self.needed_from:

@@ -7,9 +7,10 @@ from gradrail._protocol import MAX_BLOCK_STEPS, Assignment, Conditions, WorkerCo
 from gradrail.resources import Diagnosis
 
 from ..diagnosis import wording
+from ..diagnosis.causes import Incident
 from .feed import InputFeed
 from .guard import Guard, GuardState
-from .incidents import Incident, Investigator
+from .incidents import Investigator
 from .metrics import MetricAggregator, StepMetrics
 from .runner import StepRunner
 from .schedule import HyperparameterSchedule
@@ -39,12 +40,11 @@ def explain(assignment: Assignment, folder: Path, worker_config: WorkerConfig) -
         while runner.step < next_start - 1:
             for metrics in train(next_start - 1):
                 guard.observe(metrics)
-        conditions = [it for it in order.conditions if it.first_step <= next_start][-1]
-        runner.feed = InputFeed(runner.task, schedule_under(conditions), None)
+        runner.feed = InputFeed(runner.task, schedule_under(order.conditions_at(next_start)), None)
 
     incident = Incident(order.step, spec.networks[0], guard.limits(), "none")
     found = Investigator(runner).diagnose_next_step(incident)
-    if runner.schedule.hyperparams(range(order.step, order.step + 1))["drill"] != [1.0]:
+    if runner.schedule.is_drilled(order.step):
         found.message = f"{wording.drill(order.step)} This is the step without it. {found.message}"
     [replayed] = train(order.step)
     for network, recorded in order.grad_norms.items():

@@ -14,10 +14,20 @@ from .schedule import HyperparameterSchedule, HyperparamTable
 
 
 class InputFeed:
-    def __init__(self, task: Task, schedule: HyperparameterSchedule, ledger: Ledger | None) -> None:
+    def __init__(
+        self,
+        task: Task,
+        schedule: HyperparameterSchedule,
+        ledger: Ledger | None,
+        rows: int | None = None,
+    ) -> None:
+        """`rows` takes the place of the job's batch size."""
         self._task, self.schedule, self._is_private = task, schedule, bool(ledger)
-        spec = schedule.initial
-        self._order = Poisson(ledger.own) if ledger else Epochs(spec.batch_size, schedule.seed)
+        self._order = (
+            Poisson(ledger.own, rows or ledger.own.max_batch_size)
+            if ledger
+            else Epochs(rows or schedule.initial.batch_size, schedule.seed)
+        )
         self.batch_rows = self._order.rows
         self._made: dict[tuple[int, ...], Batches] = {}
 
@@ -32,8 +42,9 @@ class InputFeed:
         """
         batches = self._batches(step, also_without=self._task.data.strays)
         inputs = self._with_batches(batches, range(step, step + 1), hyperparams)
-        blank = {name: np.zeros_like(rows) for name, rows in inputs.batches.items()}
-        return inputs._replace(batches=blank) if self._is_private else inputs
+        if not self._is_private:
+            return inputs
+        return inputs._replace(batches={n: np.zeros_like(x) for n, x in inputs.batches.items()})
 
     def indices(self, step: int) -> Array:
         """Returns which examples a step trains on, as [batches in a step, rows]."""

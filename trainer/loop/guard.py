@@ -75,6 +75,10 @@ class RunningStats(BaseModel):
 _NO_STATS = RunningStats()
 
 
+def _explosion_limit(usual_norm: float) -> float:
+    return _EXPLOSION_FACTOR * max(usual_norm, _MIN_NORM)
+
+
 class GuardState(BaseModel):
     """Checkpoints store this, so its fields keep their names."""
 
@@ -126,7 +130,7 @@ class Guard:
             usual = norm.mean if norm.count else self.state.first_norms.get(network, _MIN_NORM)
             found[network] = Limits(
                 usual_norm=usual,
-                norm=min(norm.highest(0.0), _EXPLOSION_FACTOR * max(usual, _MIN_NORM)),
+                norm=min(norm.highest(0.0), _explosion_limit(usual)),
                 loss=min(loss.highest(1.0), self.state.ceilings.get(f"{network}/loss", math.inf)),
             )
         return found
@@ -140,9 +144,7 @@ class Guard:
             norm, first = metrics.values[name], self.state.first_norms.get(network)
             usual = stats.mean if (stats := self.state.levels.get(name)) and stats.count else first
             is_skipped = fault and fault.network == network
-            if usual is not None and (
-                is_skipped or norm > _EXPLOSION_FACTOR * max(usual, _MIN_NORM)
-            ):
+            if usual is not None and (is_skipped or norm > _explosion_limit(usual)):
                 return f"`{name}` was {norm:.3g}, against a usual {usual:.3g}"
             if first is not None and norm > _DRIFT_FACTOR * max(first, _MIN_NORM):
                 return f"`{name}` was {norm:.3g}, against {first:.3g} at the start"

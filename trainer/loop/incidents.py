@@ -4,7 +4,6 @@ import traceback
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -12,21 +11,12 @@ from gradrail.resources import Diagnosis
 
 from ..data.batches import encode_batches
 from ..diagnosis import wording
-from ..diagnosis.causes import Case, Diagnostician, Limits
+from ..diagnosis.causes import Case, Diagnostician, Incident
 from ..diagnosis.probe import Step
 from ..failures import summary
 from .runner import StepRunner
 
 _WEIGHED_STRAYS = 16
-
-
-class Incident(NamedTuple):
-    step: int
-    network: str
-    limits: dict[str, Limits]
-    """What the guard knew before this step."""
-    symptom: Literal["step", "decline", "none"]
-    most_culprits: int | None = None
 
 
 class Investigator:
@@ -37,7 +27,7 @@ class Investigator:
         """Pauses training while it replays the step, and then leaves the state as it found it."""
         step, runner = incident.step, self._runner
         found = Diagnosis(step=step, network=incident.network, cause="unknown", message="")
-        if runner.schedule.hyperparams(range(step, step + 1))["drill"] != [1.0]:
+        if runner.schedule.is_drilled(step):
             found.message = wording.drill(step)
         elif self._spec.privacy:
             found.cause, found.message = "optimization", wording.private_step(step)
@@ -58,7 +48,7 @@ class Investigator:
         case.indices[0, : len(strays)] = strays
         uncapped = replace(task.data, limits=None)
         batches = encode_batches(uncapped, case.indices, np.random.default_rng(0))
-        case = case._replace(number=0, step=case.step._replace(batches=batches))
+        case = case._replace(step=case.step._replace(batches=batches))
         found = Diagnosis(step=0, network=self._spec.networks[0], cause="data", message="")
         found = _attempted(partial(self._diagnostician.weigh_strays, case, len(strays)), found)
         return found.model_copy(update={"message": message})
@@ -77,9 +67,7 @@ class Investigator:
             runner.engine.step_rng(inputs.rng_keys[0], runner.feed.batch_rows),
             {name: column[:1].reshape(()) for name, column in inputs.hyperparams.items()},
         )
-        indices = runner.feed.indices(incident.step)
-        known = incident.limits, incident.symptom, incident.most_culprits
-        return Case(incident.step, step, indices, *known)
+        return Case(incident, step, runner.feed.indices(incident.step))
 
 
 def _attempted(diagnose: Callable[[], Diagnosis], blank: Diagnosis) -> Diagnosis:

@@ -65,6 +65,9 @@ class HyperparameterSchedule:
         before_tunings = [first - 1 for first, _ in self._specs if first - 1 > step]
         return min(spec.steps, *periodic, *before_tunings)
 
+    def is_drilled(self, step: int) -> bool:
+        return self.hyperparams(range(step, step + 1))["drill"] != [1.0]
+
     def rng_keys(self, steps: range) -> NDArray[np.int32]:
         """Returns each step's key. With privacy it is secret, and long enough for the noise too."""
         if self.initial.privacy:

@@ -7,9 +7,10 @@ from gradrail._spec.data import MAX_EXCLUDED
 from gradrail.resources import Alert, Diagnosis
 
 from ..data.inspection import Finding
+from ..diagnosis.causes import Incident
 from ..diagnosis.wording import advice
 from .guard import Guard
-from .incidents import Incident, Investigator
+from .incidents import Investigator
 from .metrics import StepMetrics
 from .runner import StepRunner
 
@@ -81,9 +82,12 @@ class Triage:
         An incident that has been explained since the trouble began is taken for its cause.
         """
         assert self._trouble_began
-        began = self._trouble_began.step if sound_through is None else sound_through + 1
         last = self._last_diagnosis
-        if not last or last.step < began or (last.cause == "unknown" and sound_through is not None):
+        if sound_through is None:
+            is_explained = last and last.step >= self._trouble_began.step
+        else:
+            is_explained = last and last.step > sound_through and last.cause != "unknown"
+        if not is_explained:
             yield from self._diagnose(self._trouble_began._replace(symptom="decline"))
         assert self._last_diagnosis
         self.ending = self.ending or Ended(

@@ -18,7 +18,7 @@ PRIVACY = {"epsilon": 3, "examples": 1797}
 
 def test_sampling_is_poisson_cut_to_size_and_owes_nothing_to_the_step():
     known = {"batch_size": 10, "noise_multiplier": 1, "updates_per_step": 1}
-    order = Poisson(Spend(examples=50, max_batch_size=30, **known))
+    order = Poisson(Spend(examples=50, max_batch_size=30, **known), 30)
     places, present, _ = order.choose(1, 4000, 50)
     assert present.sum(axis=1).mean() == pytest.approx(10, abs=0.3)
     assert present.sum(axis=1).var() == pytest.approx(50 * 0.2 * 0.8, abs=1.2)
@@ -26,7 +26,9 @@ def test_sampling_is_poisson_cut_to_size_and_owes_nothing_to_the_step():
     assert all(len(set(row)) == 30 for row in places)
     assert not np.array_equal(order.choose(1, 4000, 50).positions, places)
     # With room for 8 and only 25 real examples, each is as likely as if the blanks were real.
-    places, present, _ = Poisson(Spend(examples=50, max_batch_size=8, **known)).choose(1, 4000, 25)
+    places, present, _ = Poisson(Spend(examples=50, max_batch_size=8, **known), 8).choose(
+        1, 4000, 25
+    )
     assert np.bincount(places[present]) / 4000 == pytest.approx([0.152] * 25, abs=0.04)
 
 

@@ -1,0 +1,47 @@
+"""Which releases of the worker can take a job, so that older workers keep working."""
+
+from typing import Any
+
+from ._protocol import STATE_FILE
+from ._spec.documents import leaves
+
+# Increase this when a job can need something that earlier workers lack. Revision 2 adds checkpoint
+# format 2, the fields below, `zscore` clipping, and accounting that is correct for a very small δ.
+REVISION = 2
+# The spec's fields that revision 1 refuses, with their defaults.
+_NEWER_FIELDS = {
+    "deterministic": False,
+    "micro_batch_size": None,
+    "class_weight": None,
+    "data.exclude": list[int](),
+    "guard.on_bad_example": "cap",
+    "guard.skip_spikes": False,
+    "guard.layer_stats_every": 50,
+}
+
+
+def without_unused_fields(spec: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Returns the spec without the newer fields it does not use, so older workers can parse it."""
+    return {
+        name: without_unused_fields(value, f"{name}.")
+        if name in ("data", "guard") and not prefix
+        else value
+        for name, value in spec.items()
+        if (prefix + name, value) not in _NEWER_FIELDS.items()
+    }
+
+
+def revision_needed(spec: dict[str, Any]) -> int:
+    """Returns the lowest worker `REVISION` that can train a resolved spec."""
+    uses_newer = any(
+        path in _NEWER_FIELDS
+        or path.startswith(("class_weight.", "targets.eval/auc", "targets.eval/balanced_accuracy"))
+        or (path.endswith("clipping.method") and value == "zscore")
+        for path, value in leaves(without_unused_fields(spec))
+    )
+    return 2 if uses_newer or (spec["privacy"] or {}).get("delta", 1) < 1e-8 else 1
+
+
+def revision_to_read(state_file: str) -> int:
+    """Returns the lowest worker `REVISION` that can read this state file."""
+    return 2 if state_file == STATE_FILE else 1
