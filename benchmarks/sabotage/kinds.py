@@ -36,6 +36,19 @@ def continuous_label(jobs: Jobs) -> Trial:
     return jobs.adult().but(data={"label": "age"})._replace(repaired=np.inf, ruined=0.55)
 
 
+def shuffled_text(jobs: Jobs) -> Trial:
+    return jobs.text(lambda text: "".join(jobs.random.permutation(list(text))))
+
+
+def blank_images(jobs: Jobs) -> Trial:
+    """All but a few of the images have failed to load."""
+
+    def spoil(x: Array, _: Array) -> None:
+        x[jobs.random.random(len(x)) < 0.99] = 0
+
+    return jobs.digits(spoil)
+
+
 HEALTHY: dict[str, Kind] = {
     "digits": lambda jobs: jobs.digits().but(steps=2000),
     "digits, batch of 4": lambda jobs: jobs.digits().but(batch_size=4, steps=5000),
@@ -93,5 +106,23 @@ DEVELOPED_ON: dict[str, Kind] = {
     "GAN, warm-up to 0.5": lambda jobs: jobs.gan_digits().but(optimizer=warming_up(0.5, 1500)),
     "GAN, a frozen generator": lambda jobs: jobs.gan_points().but(
         generator={"optimizer": {"learning_rate": 1e-9}}, steps=600
+    ),
+    "-9999 for a missing value in 5% of the rows": lambda jobs: jobs.points(
+        planting(jobs, -9999, count=130)
+    ),
+    "blank images": blank_images,
+    "a weight decay of 400": lambda jobs: jobs.digits().but(
+        optimizer={"name": "adamw", "weight_decay": 400, "schedule": "constant"}
+    ),
+    "transformer, SGD clipped at 1e-6": lambda jobs: jobs.text(architecture="transformer").but(
+        optimizer={"name": "sgd", "learning_rate": 0.5}, clipping={"threshold": 1e-6}
+    ),
+    "LSTM, shuffled characters": shuffled_text,
+    "private, an epsilon of 0.02": lambda jobs: jobs.private_digits().but(
+        privacy={"epsilon": 0.02}
+    ),
+    "GAN, no penalty": lambda jobs: jobs.gan_points().but(lipschitz={"weight": 0}),
+    "GAN, a frozen critic": lambda jobs: jobs.gan_digits().but(
+        critic={"optimizer": {"learning_rate": 1e-9}}, steps=750
     ),
 }

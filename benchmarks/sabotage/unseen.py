@@ -1,39 +1,60 @@
-"""Kinds of sabotage that were written after the guard's rules were fixed."""
+"""Kinds of sabotage that were written after the guard's rules were fixed.
+
+Once a rule has been changed because of one, move it to `kinds.py` and write another.
+"""
+
+import numpy as np
 
 from .jobs import Array, Jobs, Trial
-from .kinds import Kind, planting
+from .kinds import Kind
 
 
-def shuffled_text(jobs: Jobs) -> Trial:
-    return jobs.text(lambda text: "".join(jobs.random.permutation(list(text))))
+def misaligned_labels(jobs: Jobs) -> Trial:
+    """A row is lost from the labels, so nine in ten belong to the next example."""
+
+    def spoil(_: Array, y: Array) -> None:
+        y[len(y) // 10 :] = np.roll(y[len(y) // 10 :], 1)
+
+    return jobs.mnist(spoil)
 
 
-def blank_images(jobs: Jobs) -> Trial:
-    """All but a few of the images have failed to load."""
-
+def other_units(jobs: Jobs) -> Trial:
     def spoil(x: Array, _: Array) -> None:
-        x[jobs.random.random(len(x)) < 0.99] = 0
+        x[jobs.random.choice(len(x), 25, replace=False)] *= 1e6
+
+    return jobs.points(spoil)
+
+
+def default_label(jobs: Jobs) -> Trial:
+    """Most examples were never labelled, and have the label 0."""
+
+    def spoil(_: Array, y: Array) -> None:
+        y[jobs.random.random(len(y)) < 0.8] = 0
 
     return jobs.digits(spoil)
 
 
 KINDS: dict[str, Kind] = {
-    "-9999 for a missing value in 5% of the rows": lambda jobs: jobs.points(
-        planting(jobs, -9999, count=130)
+    "misaligned labels": misaligned_labels,
+    "1% of the rows in other units": other_units,
+    "a default label in 80% of the rows": default_label,
+    "a class weight of 1e6": lambda jobs: jobs.points().but(class_weight={"0": 1e6}),
+    "a momentum of 0.9999": lambda jobs: jobs.digits().but(
+        optimizer={"name": "sgd", "learning_rate": 0.1, "momentum": 0.9999, "schedule": "constant"}
     ),
-    "blank images": blank_images,
-    "a weight decay of 400": lambda jobs: jobs.digits().but(
-        optimizer={"name": "adamw", "weight_decay": 400, "schedule": "constant"}
+    "transformer, RMSprop at 0.5, unclipped": lambda jobs: jobs.text(
+        architecture="transformer"
+    ).but(optimizer={"name": "rmsprop", "learning_rate": 0.5}, clipping="none"),
+    "private, a clip of 1,000": lambda jobs: jobs.private_digits().but(privacy={"clip": 1000}),
+    "GAN, a penalty of 1e6": lambda jobs: jobs.gan_digits().but(lipschitz={"weight": 1e6}),
+    "GAN, weights clipped at 1e-6": lambda jobs: jobs.gan_points().but(
+        lipschitz={"method": "weight_clipping", "limit": 1e-6}
     ),
-    "transformer, SGD clipped at 1e-6": lambda jobs: jobs.text(architecture="transformer").but(
-        optimizer={"name": "sgd", "learning_rate": 0.5}, clipping={"threshold": 1e-6}
-    ),
-    "LSTM, shuffled characters": shuffled_text,
-    "private, an epsilon of 0.02": lambda jobs: jobs.private_digits().but(
-        privacy={"epsilon": 0.02}
-    ),
-    "GAN, no penalty": lambda jobs: jobs.gan_points().but(lipschitz={"weight": 0}),
-    "GAN, a frozen critic": lambda jobs: jobs.gan_digits().but(
-        critic={"optimizer": {"learning_rate": 1e-9}}, steps=750
+    "GAN, wine, a generator that outruns its critic": lambda jobs: jobs.gan_table(
+        "winequality-red.csv"
+    ).but(
+        critic_steps=1,
+        generator={"optimizer": {"learning_rate": 0.05}},
+        critic={"optimizer": {"learning_rate": 1e-5}},
     ),
 }
