@@ -9,8 +9,9 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter, validators
 
 from ._plugins import registered
-from ._protocol import Pod
+from ._protocol import Pod, WorkerConfig
 from ._spec.data import is_address
+from ._spec.needs import ANY_CODE
 from .errors import GradrailError
 
 
@@ -24,6 +25,14 @@ DEFAULT_HOME = Path(".gradrail")
 Plugins = Annotated[
     tuple[Path, ...],
     option("PLUGIN", "A Python file of custom networks. May be repeated.", name="--plugin"),
+]
+AllowCode = Annotated[
+    bool,
+    option(
+        "ALLOW_CODE",
+        "Run the code that jobs bring. Whoever may submit a job can then do all that you can here.",
+        negative="",
+    ),
 ]
 Home = Annotated[Path, option("HOME", "Where the database and files are kept.")]
 
@@ -70,9 +79,10 @@ DEFAULT_HOSTING = Hosting()
 @Parameter(name="*")
 @dataclass(frozen=True)
 class Provision:
-    """The plugins, data locations and cache that an operator gives a worker."""
+    """The plugins, permissions and cache that an operator gives a worker."""
 
     plugins: Plugins = ()
+    allow_code: AllowCode = False
     allow_uri: Annotated[
         tuple[str, ...],
         option("ALLOW_URI", "A folder or prefix that `data.uri` may name. May be repeated."),
@@ -83,7 +93,7 @@ class Provision:
     ] = None
 
     def networks(self) -> list[str]:
-        return sorted(registered(self.plugins))
+        return sorted(registered(self.plugins)) + [ANY_CODE] * self.allow_code
 
     def prefixes(self) -> list[str]:
         prefixes = [p if "://" in p or not p else os.path.abspath(p) for p in self.allow_uri]  # noqa: PTH100
@@ -93,6 +103,12 @@ class Provision:
                     f"--allow-uri {prefix!r} is not a folder or a prefix such as gs://BUCKET/FOLDER."
                 )
         return prefixes
+
+    def worker_config(self) -> WorkerConfig:
+        plugins = [file.resolve() for file in self.plugins]
+        return WorkerConfig(
+            plugins=plugins, allow_code=self.allow_code, uri_prefixes=self.prefixes()
+        )
 
 
 NO_PROVISION = Provision()

@@ -15,9 +15,10 @@ from .resources import Alert, Dataset, Diagnosis, FileInfo, LayerSample, Number,
 PREFIX = "/worker/v1"
 # A checkpoint's training state, in format 2 and in format 1.
 STATE_FILE, FORMAT_1_STATE_FILE = "state.safetensors", "state.npz"
-DATASET_FILE, EVAL_DATASET_FILE = "dataset", "eval-dataset"
 EPSILON = "privacy/epsilon"
 MODEL_FILE, ENCODING_FILE, CONFUSION_FILE = "model.keras", "data.json", "confusion.json"
+# A custom model's weights, which load into what its module builds.
+WEIGHTS_FILE = "model.weights.h5"
 # Keeps a block's event under 256 KiB, which every SSE client accepts.
 MAX_BLOCK_STEPS = 200
 MAX_LINE_CHARACTERS = 4000
@@ -32,12 +33,6 @@ def _serialise_column(column: list[float]) -> Any:
 
 Numbers = Annotated[list[float], PlainSerializer(_serialise_column, Any, "json")]
 StepNumber = Annotated[int, Field(ge=0, le=MAX_STEPS)]
-
-
-def uploads_of(spec: dict[str, Any]) -> dict[str, str]:
-    """Returns the id of each upload in a resolved spec, keyed by the trainer's filename for it."""
-    sections = {DATASET_FILE: spec["data"], EVAL_DATASET_FILE: spec["eval"].get("data") or {}}
-    return {file: data["dataset"] for file, data in sections.items() if data.get("dataset")}
 
 
 def state_file_among(names: Collection[str]) -> str:
@@ -56,7 +51,8 @@ class WorkerInfo(Resource):
     replicas: int = Field(ge=1, le=4096)
     only_job: Identifier | None = None
     """Set by the worker inside `gradrail run`, which must leave other jobs alone."""
-    networks: list[Identifier] = Field(default=[], max_length=1000)
+    networks: list[Identifier | Literal["*"]] = Field(default=[], max_length=1000)
+    """Its plugins, and `ANY_CODE` if it runs uploaded code."""
     uri_prefixes: list[Address] = Field(default=[], max_length=100)
     pool: Identifier = "default"
     build: str = Field(default="", max_length=500, pattern=r"^[^\x00-\x1f]*$")
@@ -85,6 +81,7 @@ class WorkerConfig(Resource):
     """The settings that a worker's operator gives its trainers. They never come from the server."""
 
     plugins: list[Path] = Field(default=[])
+    allow_code: bool = False
     uri_prefixes: list[str] = Field(default=[])
     cache: Path | None = None
     pod: Pod | None = None
@@ -104,29 +101,28 @@ class ProbeResult(Resource):
     trouble: str = ""
 
 
-class SampleOrder(Resource):
-    """The client's request to the subprocess that draws samples."""
+class ModelOrder(Resource):
+    """The client's request to the subprocess that runs a job's model."""
 
     folder: Path
-    """The folder that holds a checkpoint's model and encoding."""
+    """The folder that holds a checkpoint's model and encoding, and any code of the job's."""
     out: Path
+    spec: dict[str, Any]
+    filenames: dict[str, str] = Field(default={})
+    """The user's name for each upload in `folder`."""
+    worker_config: WorkerConfig = WorkerConfig()
+
+
+class SampleOrder(ModelOrder):
     count: int
     seed: int
     label: str | None = None
-    network: str | None = None
-    plugins: list[Path] = Field(default=[])
     prompt: str | None = None
     temperature: float | None = None
 
 
-class PredictOrder(Resource):
-    """The client's request for a classifier's predictions on `DATASET_FILE` in `folder`."""
-
-    folder: Path
-    out: Path
-    filename: str
-    data: dict[str, Any]
-    """The `data` section of the job's spec, which says how to read the file."""
+class PredictOrder(ModelOrder):
+    """Asks for predictions on the upload `DATASET_FILE`."""
 
 
 class Claim(Resource):
@@ -244,6 +240,11 @@ class Assignment(Resource):
     @property
     def rank(self) -> int:
         return self.gang.rank if self.gang else 0
+
+    @property
+    def filenames(self) -> dict[str, str]:
+        """Returns the user's name for each upload."""
+        return {file: dataset.filename for file, dataset in self.datasets.items()}
 
 
 class Commands(Resource):

@@ -3,21 +3,26 @@
 from typing import Any
 
 from ._protocol import STATE_FILE
+from ._spec.data import SOURCES
 from ._spec.documents import leaves
 
 # Increase this when a job can need something that earlier workers lack. Revision 2 adds checkpoint
-# format 2, the fields below, `zscore` clipping, and accounting that is correct for a very small δ.
+# format 2, the fields below, `zscore` clipping, accounting that is correct for a very small δ, and
+# custom models other than a WGAN's plugin.
 REVISION = 2
 # The spec's fields that revision 1 refuses, with their defaults.
 _NEWER_FIELDS = {
     "deterministic": False,
     "micro_batch_size": None,
     "class_weight": None,
+    "code": None,
+    "xla": True,
     "data.exclude": list[int](),
     "guard.on_bad_example": "cap",
     "guard.skip_spikes": False,
     "guard.layer_stats_every": 50,
 }
+_NEWER_PREFIXES = ("class_weight.", "code.", "targets.eval/auc", "targets.eval/balanced_accuracy")
 
 
 def without_unused_fields(spec: dict[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -35,10 +40,14 @@ def revision_needed(spec: dict[str, Any]) -> int:
     """Returns the lowest worker `REVISION` that can train a resolved spec."""
     uses_newer = any(
         path in _NEWER_FIELDS
-        or path.startswith(("class_weight.", "targets.eval/auc", "targets.eval/balanced_accuracy"))
+        or path.startswith(_NEWER_PREFIXES)
+        or (path.startswith("model.options.") and not isinstance(value, int | float))
         or (path.endswith("clipping.method") and value == "zscore")
         for path, value in leaves(without_unused_fields(spec))
     )
+    uses_newer |= spec["task"] == "regression"
+    if spec["model"]["architecture"] == "custom":
+        uses_newer |= spec["task"] != "wgan" or not any(map(spec["data"].get, SOURCES))
     return 2 if uses_newer or (spec["privacy"] or {}).get("delta", 1) < 1e-8 else 1
 
 

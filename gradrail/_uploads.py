@@ -28,23 +28,26 @@ def too_large(limit: float) -> str:
 
 
 @contextmanager
-def packed(path: Path, progress: Progress) -> Iterator[tuple[str, BinaryIO]]:
+def packed(
+    path: Path, progress: Progress, field: str = "data.path"
+) -> Iterator[tuple[str, BinaryIO]]:
     """Yields a filename and an open file to upload.
 
     A folder becomes a reproducible zip, which depends only on its files' names and contents.
+    Errors name `field`.
     """
     try:
         files = dict(sorted(_files_in(path, path, set()))) if path.is_dir() else {"": path}
         total = sum(file.stat().st_size for file in files.values())
         if not files or not (path.is_dir() or path.is_file()):
             what = "is an empty folder" if path.is_dir() else "is not a file or a folder"
-            raise SpecError.at("data.path", f"{path} {what}.")
+            raise SpecError.at(field, f"{path} {what}.")
         if total > MAX_UPLOAD_BYTES:
-            raise SpecError.at("data.path", f"{path} is too large. {too_large(MAX_UPLOAD_BYTES)}")
+            raise SpecError.at(field, f"{path} is too large. {too_large(MAX_UPLOAD_BYTES)}")
         file = _zipped(files, total, progress) if path.is_dir() else path.open("rb")
     except OSError as error:
         cause = f"cannot read {error.filename or path}: {error.strerror}."
-        raise SpecError.at("data.path", cause) from None
+        raise SpecError.at(field, cause) from None
     name = Path(os.path.abspath(path)).name + (".zip" if path.is_dir() else "")  # noqa: PTH100
     with file:
         yield re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", _portable(name))[-255:], file
@@ -80,7 +83,8 @@ def _files_in(root: Path, folder: Path, above: set[Path]) -> Iterator[tuple[str,
     if (real := folder.resolve()) in above:
         return
     for entry in folder.iterdir():
-        if is_junk_file(entry.name):
+        is_pythons_own = entry.name == "__pycache__" or (entry / "pyvenv.cfg").is_file()
+        if is_junk_file(entry.name) or is_pythons_own:
             continue
         if entry.is_dir():
             yield from _files_in(root, entry, above | {real})

@@ -15,11 +15,11 @@ from . import _local
 from ._connection import PAGE_SIZE, POLL_SECONDS, Connection
 from ._files import describe_stream, make_folder
 from ._http import DEFAULT_URL, is_transient
-from ._protocol import result_files
+from ._protocol import WorkerConfig, result_files
 from ._spec import forked, parse_spec
-from ._spec.data import anchored, with_sources
 from ._spec.documents import read_document
 from ._spec.sweeps import Grid
+from ._spec.uploads import CODE_FILE, PLACES, anchored, uploads_of, with_sources
 from ._uploads import Progress, packed, watched
 from .errors import ApiError, GradrailError, UnreachableError
 from .events import Event
@@ -30,6 +30,7 @@ from .resources import (
     Comparison,
     Dataset,
     Diagnosis,
+    FileInfo,
     Group,
     Job,
     JobState,
@@ -80,7 +81,7 @@ class Client:
     ) -> Job:
         """Queues a spec, given as a mapping or as the path of a JSON or YAML file.
 
-        Its `data.path`, which is relative to that file, is uploaded first, as by `upload`.
+        Its data and code, whose paths are relative to that file, are uploaded first.
         """
         body = self._with_data_uploaded(spec, progress)
         return Job.model_validate_json(self._server.create("/jobs", body, idempotency_key).content)
@@ -128,8 +129,11 @@ class Client:
 
         `progress` is called with `"packing"` or `"uploading"`, the bytes done and the total.
         """
+        return self._upload(Path(path), progress, "data.path")
+
+    def _upload(self, path: Path, progress: Progress | None, field: str) -> Dataset:
         progress = progress or (lambda *_: None)
-        with packed(Path(path), progress) as (name, file):
+        with packed(path, progress, field) as (name, file):
             info = describe_stream(file)
             # under a new name it is uploaded again, so that messages use that name
             with suppress(ApiError):
@@ -370,6 +374,18 @@ class Client:
             )
         return saved
 
+    def download_code(self, job: JobRef, out: str | os.PathLike[str]) -> Path:
+        """Saves the job's own code in the folder `out`: a `.py` file, or a folder as a zip."""
+        current = self.show(job)
+        if not (digest := uploads_of(current.spec).get(CODE_FILE)):
+            raise GradrailError(f"Job {current.id} has no code of its own.")
+        upload = self.dataset(digest)
+        make_folder(Path(out))
+        expected = FileInfo(size=upload.size, sha256=digest)
+        return self._server.save(
+            f"{_path(job)}/code", Path(out, Path(upload.filename).name), expected
+        )
+
     def sample(
         self,
         job: JobRef,
@@ -382,15 +398,15 @@ class Client:
         plugins: Iterable[str | os.PathLike[str]] = (),
         prompt: str | None = None,
         temperature: float | None = None,
+        allow_code: bool = False,
     ) -> Path:
         """Draws `n` samples into a `.npy`, `.png`, `.csv` or `.parquet` file, on this machine.
 
         A language model writes `prompt` and `n` more tokens into a `.txt` file. `plugins` are
-        needed only if a custom generator has layers of its own.
+        for a custom model with layers of its own. A job that brought code needs `allow_code`.
         """
-        options = _local.SampleOptions(n, seed, label, plugins, prompt, temperature)
-        current = self.show(job)
-        return _local.sample(current, partial(self._save_all, current, step), Path(out), options)
+        options = _local.SampleOptions(n, seed, label, prompt, temperature)
+        return _local.sample(self._model(job, step, plugins, allow_code), Path(out), options)
 
     def predict(
         self,
@@ -399,15 +415,30 @@ class Client:
         out: str | os.PathLike[str],
         *,
         step: StepRef = None,
+        plugins: Iterable[str | os.PathLike[str]] = (),
+        allow_code: bool = False,
     ) -> Path:
-        """Writes a classifier's predictions for a file or folder as CSV, on this machine."""
-        current = self.show(job)
-        return _local.predict(
-            current, partial(self._save_all, current, step), Path(out), Path(data)
-        )
+        """Writes the model's predictions for a file or folder as CSV, on this machine.
 
-    def _save_all(self, job: Job, step: StepRef, names: Iterable[str], folder: Path) -> None:
-        self.download(job, folder, step=step, names=names)
+        `plugins` and `allow_code` are as for `sample`.
+        """
+        return _local.predict(self._model(job, step, plugins, allow_code), Path(out), Path(data))
+
+    def _model(
+        self,
+        job: JobRef,
+        step: StepRef,
+        plugins: Iterable[str | os.PathLike[str]],
+        allow_code: bool,
+    ) -> _local.RemoteModel:
+        current = self.show(job)
+
+        def fetch(names: Iterable[str], folder: Path) -> None:
+            stored = self._checkpoint(current, step).files
+            self.download(current, folder, step=step, names=stored.keys() & names)
+
+        allowed = WorkerConfig(plugins=[*map(Path, plugins)], allow_code=allow_code)
+        return _local.RemoteModel(current, fetch, partial(self.download_code, current), allowed)
 
     def _with_data_uploaded(self, spec: SpecSource, progress: Progress | None) -> Mapping[str, Any]:
         if isinstance(spec, Mapping):
@@ -415,17 +446,16 @@ class Client:
         else:
             document = anchored(read_document(Path(spec)), Path(spec).parent)
 
-        def uploaded(data: dict[str, Any], path: str) -> dict[str, Any]:
+        def uploaded(field: str, path: str) -> dict[str, str]:
             parse_spec(document)  # so that a mistake is found before a long upload
-            rest = {field: value for field, value in data.items() if field != "path"}
-            return {**rest, "dataset": self.upload(path, progress=progress).id}
+            return {"dataset": self._upload(Path(path), progress, field).id}
 
         return with_sources(document, uploaded)
 
     def _sweep(self, spec: SpecSource, grid: Grid, progress: Progress | None) -> dict[str, Any]:
         sweep = {field: [*values] for field, values in grid.items()}
-        for field in sweep.keys() & {"data.path", "eval.data.path"}:
-            ids = [self.upload(path, progress=progress).id for path in sweep.pop(field)]
+        for field in sweep.keys() & {".".join([*place, "path"]) for place in PLACES.values()}:
+            ids = [self._upload(Path(path), progress, field).id for path in sweep.pop(field)]
             sweep[field.replace("path", "dataset")] = ids
         return {"spec": self._with_data_uploaded(spec, progress), "sweep": sweep}
 

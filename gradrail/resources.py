@@ -285,6 +285,8 @@ class Worker(Resource):
     """The most replicas that a job may ask of it."""
     networks: list[str] = Field(default=[])
     """The custom networks that it has."""
+    allow_code: bool = False
+    """Whether it runs the code that jobs bring."""
     uri_prefixes: list[str] = Field(default=[])
     """The prefixes under which it may read a `data.uri`."""
     pool: str = "default"

@@ -22,8 +22,16 @@ from .refusals import NotFound
 from .storage.tables import JobRow
 
 Order = Literal["lowest", "highest"]
-_PREFERRED = ("eval/frechet_", "eval/loss")
-_HIGHER_IS_BETTER = ("accuracy", "/auc", "/precision", "/recall", "/mode_coverage", "/diversity")
+_PREFERRED = ("eval/frechet_", "eval/rmse", "eval/loss")
+_HIGHER_IS_BETTER = (
+    "accuracy",
+    "/auc",
+    "/r2",
+    "/precision",
+    "/recall",
+    "/mode_coverage",
+    "/diversity",
+)
 
 
 def compare(
@@ -61,7 +69,7 @@ def _members(session: Session, given: str) -> list[JobRow]:
 def _resolve_metric(rows: list[JobRow], metric: str | None) -> str:
     names = [name for row in rows for name in (*parse_spec(row.spec).metric_names(), *row.latest)]
     if metric is None:
-        return next((name for name in names if name.startswith(_PREFERRED)), names[0])
+        return next((n for wanted in _PREFERRED for n in names if n.startswith(wanted)), names[0])
     if metric not in (*names, "device_hours"):
         remedy = suggest(metric, [*names, "device_hours"])
         raise SpecError.at("metric", f"{show(metric)} is not measured by these jobs. {remedy}")

@@ -9,8 +9,8 @@ from sqlalchemy.orm import Session
 
 from gradrail._files import describe_stream
 from gradrail._formats import kind_of_file
-from gradrail._protocol import uploads_of
 from gradrail._spec.explain import show
+from gradrail._spec.uploads import PLACES, uploads_of
 from gradrail.resources import Dataset, FileInfo, Page
 
 from .context import Service
@@ -18,7 +18,6 @@ from .history import read_cursor
 from .refusals import Conflict, Gone, NotFound
 from .storage.tables import DatasetRow, JobRow
 
-_PLACES = (("data",), ("eval", "data"))
 _UNFINISHED = ("queued", "running", "paused")
 
 
@@ -41,7 +40,7 @@ def add(service: Service, filename: str, file: BinaryIO) -> Dataset:
 def remove(service: Service, dataset_id: str) -> None:
     with service.transaction() as tx:
         dataset = find(tx.session, dataset_id, lock=True)
-        uses = [JobRow.spec[*path, "dataset"].as_string() == dataset.id for path in _PLACES]
+        uses = [JobRow.spec[*path, "dataset"].as_string() == dataset.id for path in PLACES.values()]
         users = select(JobRow.id).where(JobRow.state.in_(_UNFINISHED), or_(*uses))
         if job_id := tx.session.scalar(users.limit(1)):
             raise Conflict(f"Job {job_id} needs {dataset.filename}. Cancel it, or let it finish.")

@@ -7,14 +7,17 @@ from sqlalchemy.orm import Session
 
 from gradrail._protocol import EPSILON, result_files
 from gradrail._spec.explain import show
-from gradrail.resources import NOT_JUDGED, Checkpoint, FileInfo, Job, Page, Worker
+from gradrail._spec.needs import ANY_CODE
+from gradrail._spec.uploads import CODE_FILE, uploads_of
+from gradrail.resources import NOT_JUDGED, Checkpoint, Dataset, FileInfo, Job, Page, Worker
 
+from . import datasets
 from .context import Service, find_job
 from .history import read_cursor
 from .queue import checkpoints, gangs, placement, store_outages
 from .refusals import Gone, NotFound
 from .storage.files import job_key
-from .storage.tables import JobRow
+from .storage.tables import JobRow, WorkerRow
 
 _DATABASE_FULL = (
     "The database's disk is full. The job keeps its steps, and goes on by itself once there is "
@@ -61,8 +64,21 @@ def model(service: Service, name: str) -> Job:
 def workers(service: Service) -> Page[Worker]:
     with service.database.reading() as session:
         fleet = placement.fleet(service, session)
-    items = [Worker.model_validate({**vars(row), "job": held and held.id}) for row, held in fleet]
-    return Page[Worker](items=items, next=None)
+    return Page[Worker](items=[_worker(row, held) for row, held in fleet], next=None)
+
+
+def _worker(row: WorkerRow, held: JobRow | None) -> Worker:
+    plugins = [name for name in row.networks if name != ANY_CODE]
+    own = {"job": held and held.id, "networks": plugins, "allow_code": ANY_CODE in row.networks}
+    return Worker.model_validate(vars(row) | own)
+
+
+def open_code(service: Service, job_id: str) -> tuple[BinaryIO, Dataset]:
+    with service.database.reading() as session:
+        if not (digest := uploads_of(find_job(session, job_id).spec).get(CODE_FILE)):
+            raise NotFound(f"Job {job_id} has no code of its own.")
+        upload = datasets.find(session, digest)
+    return datasets.open_intact(service, upload), upload
 
 
 def job_checkpoints(service: Service, job_id: str) -> Page[Checkpoint]:

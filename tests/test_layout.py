@@ -68,12 +68,13 @@ def test_the_loop_knows_no_framework_and_only_the_engines_interface():
     ("package", "allowed"),
     [
         ("core", set()),
-        ("data", {"errors"}),
-        ("models", {"core", "data", "errors"}),
+        ("data", {"errors", "user_code"}),
+        ("models", {"core", "data", "errors", "user_code"}),
         ("checkpoints", {"core", "errors"}),
         ("diagnosis", {"core", "data", "tasks"}),
         ("engines", {"core", "errors", "failures"}),
-        ("tasks", {"core", "data", "errors", "evaluation", "models", "results"}),
+        ("tasks", {"core", "data", "errors", "evaluation", "models", "results", "user_code"}),
+        ("user_code", {"data", "errors"}),
     ],
 )
 def test_the_trainers_imports_point_one_way(package, allowed):

@@ -12,7 +12,6 @@ import shutil
 import signal
 import sys
 import threading
-import traceback
 from importlib import import_module
 from pathlib import Path
 
@@ -21,6 +20,7 @@ from gradrail._protocol import Assignment, Commands, Ended, WorkerConfig
 from .engines import load_backend
 from .errors import InputError
 from .failures import ending_for, summary
+from .user_code.mistakes import print_traceback
 
 _SOMETIMES_NEEDED = ("sklearn.datasets", "gradrail._accounting")
 
@@ -53,9 +53,9 @@ def main(descriptor: int, folder: Path, worker_config: WorkerConfig) -> None:
                 print(_introduction(job))
             for message in train(job, folder, commands, worker_config=worker_config):
                 print(message.model_dump_json(), file=pipe)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             if not isinstance(error, InputError):
-                traceback.print_exc()
+                print_traceback(error)
             if job:
                 ending = ending_for(error, folder, in_gang=bool(job.gang))
             else:

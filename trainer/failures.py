@@ -10,6 +10,7 @@ from gradrail._files import is_disk_full
 from gradrail._protocol import Ended
 
 from .errors import DataOutage, DeviceError, InputError, causes
+from .user_code import mistakes
 
 _MAX_CHARACTERS = 2000
 _MACHINE_ERRNOS = (errno.EIO, errno.EROFS, errno.ESTALE, errno.ENODEV)
@@ -26,7 +27,7 @@ _NOT_DETERMINISTIC = re.compile(r".*[Dd]eterminis.*")
 _ELEMENT_BYTES = {"bool": 1, "uint8": 1, "bfloat16": 2, "half": 2, "double": 8, "int64": 8}
 
 
-def ending_for(error: Exception, folder: Path, *, in_gang: bool = False) -> Ended:
+def ending_for(error: BaseException, folder: Path, *, in_gang: bool = False) -> Ended:
     """Returns the `Ended` message that reports this exception.
 
     The worker tests its machine after any error, and may still blame the machine instead. `folder`
@@ -59,6 +60,8 @@ def ending_for(error: Exception, folder: Path, *, in_gang: bool = False) -> Ende
         return Ended(outcome="unwell", message=_text(error))
     if _is_tensorflows(error, *_LOST_CONNECTION):
         return Ended(outcome="unwell", message=f"It lost its devices ({summary(error)}).")
+    if mistake := mistakes.explain(error):
+        return Ended(outcome="error", message=mistake)
     if _is_tensorflows(error, *_DEVICE_FAULT):
         return Ended(outcome="crashed", message=f"TensorFlow failed ({summary(error)}).")
     return Ended(outcome="error", message=f"{type(error).__name__}: {_text(error)}")
@@ -77,7 +80,7 @@ def _without_stack(error: BaseException) -> str:
     return re.sub(stack, "", text)
 
 
-def _text(error: Exception) -> str:
+def _text(error: BaseException) -> str:
     return str(error).strip()[:_MAX_CHARACTERS].encode(errors="replace").decode()
 
 

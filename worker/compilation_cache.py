@@ -19,7 +19,7 @@ from gradrail._protocol import Assignment
 
 FOLDER = "programs"
 _MAX_PROGRAMS = 40
-_KEY_FIELDS = ("task", "model", "batch_size", "precision", "critic_steps")
+_KEY_FIELDS = ("task", "model", "code", "batch_size", "precision", "critic_steps")
 
 
 def variables(trainer_folder: Path) -> dict[str, str]:

@@ -5,15 +5,16 @@ from functools import partial
 from pathlib import Path
 
 from gradrail._files import describe_file
-from gradrail._protocol import Assignment, Ended, uploads_of
+from gradrail._protocol import Assignment, Ended
+from gradrail._spec.uploads import NETWORK_FILES, PLACES, uploads_of
 from gradrail.errors import ApiError
 
 from .cache import Cache
 from .link import Link
 
-_DATASET_LOST = (
-    "Its dataset is missing from the server's file store or damaged. Upload it again, and then "
-    "submit or fork the job."
+_LOST = (
+    "Its upload for `{}` is missing from the server's file store or damaged. Upload it again, and "
+    "then submit or fork the job."
 )
 
 
@@ -21,16 +22,17 @@ def fetch_inputs(
     job: Assignment, folder: Path, link: Link, cache: Cache, give_up: threading.Event
 ) -> Ended | None:
     """Fetches the job's uploads and its starting state. Returns an ending if one is lost."""
-    for file in {} if job.rank else uploads_of(job.spec):
+    for file in (file for file in uploads_of(job.spec) if not job.rank or file in NETWORK_FILES):
+        lost = _LOST.format(".".join(PLACES[file]))
         if file not in job.datasets:
-            return Ended(outcome="refused", message=_DATASET_LOST)
+            return Ended(outcome="refused", message=lost)
         download = partial(link.download, job, f"datasets/{file}", give_up=give_up)
         try:
             (folder / file).symlink_to(cache.fetch(job.datasets[file].id, download))
         except ApiError as error:
             if error.status not in (404, 410):
                 raise
-            return Ended(outcome="refused", message=_DATASET_LOST)
+            return Ended(outcome="refused", message=lost)
     if not job.start:
         return None
     try:

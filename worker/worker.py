@@ -1,5 +1,6 @@
 """The worker's main loop: claim a job, run the attempt, and repeat."""
 
+import ctypes
 import logging
 import secrets
 import socket
@@ -11,7 +12,7 @@ from typing import Self
 from pydantic import ValidationError
 
 from gradrail._config import Hardware, Membership, Provision
-from gradrail._protocol import Assignment, Claim, Report, WorkerConfig, WorkerInfo
+from gradrail._protocol import Assignment, Claim, Report, WorkerInfo
 from gradrail._revisions import REVISION
 from gradrail._shutdown import Shutdown
 from gradrail._spec.base import IDENTIFIER_RULE
@@ -32,6 +33,7 @@ logger = logging.getLogger(__name__)
 # A long poll returns as soon as there is a job, so this only bounds how long an idle worker takes
 # to shut down.
 _POLL_SECONDS = 2.0
+_PR_SET_DUMPABLE = 4
 
 
 class Worker:
@@ -45,10 +47,10 @@ class Worker:
         self._health_file = membership.health_file
         self._offer = devices.detect(hardware, replicas)
         self._cache = Cache(provision.cache or default_folder())
-        plugins = [file.resolve() for file in provision.plugins]
-        self._worker_config = WorkerConfig(
-            plugins=plugins, uri_prefixes=prefixes, cache=self._cache.folder
-        )
+        self._worker_config = provision.worker_config()
+        self._worker_config.cache = self._cache.folder
+        if provision.allow_code:
+            _hide_from_other_processes()
         try:
             self._info = WorkerInfo(
                 id=secrets.token_hex(6),
@@ -156,3 +158,12 @@ class Worker:
         if self._spare:
             self._spare.close()
         self._spare = None
+
+
+def _hide_from_other_processes() -> None:
+    """Keeps a job's code from reading the token in this process's memory or environment.
+
+    Linux then lets only root look into the process.
+    """
+    if prctl := getattr(ctypes.CDLL(None), "prctl", None):
+        prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)

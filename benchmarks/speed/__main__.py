@@ -7,14 +7,21 @@ from tempfile import TemporaryDirectory
 from tests.support.cluster import Cluster
 from tests.support.programs import assert_isolated
 
-from . import load, ratios, starting, tracking, training
+from . import load, own_models, ratios, starting, tracking, training
 from .works import WORKS
 
 PARTS = {
     **{name: partial(training.speed, name=name) for name in WORKS},
     **{
         p.__name__: p
-        for p in (tracking.mlflow, starting.ray, load.streams, load.queue, training.memory)
+        for p in (
+            own_models.fit,
+            tracking.mlflow,
+            starting.ray,
+            load.streams,
+            load.queue,
+            training.memory,
+        )
     },
 }
 

@@ -12,8 +12,9 @@ from pathlib import Path
 
 import numpy as np
 
-from gradrail._protocol import DATASET_FILE, Assignment
+from gradrail._protocol import Assignment
 from gradrail._spec import parse_spec
+from gradrail._spec.uploads import DATASET_FILE
 from gradrail.resources import Dataset
 
 from .works import BETAS, CRITIC_STEPS, LEARNING_RATE, PENALTY_WEIGHT, WORKS

@@ -10,8 +10,9 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from gradrail._protocol import DATASET_FILE, Assignment, WorkerConfig
+from gradrail._protocol import Assignment, WorkerConfig
 from gradrail._spec import parse_spec
+from gradrail._spec.uploads import DATASET_FILE
 from gradrail.resources import Dataset
 
 from . import ratios

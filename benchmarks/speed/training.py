@@ -46,7 +46,7 @@ def of_a_peer(stack, *command):
     return rate
 
 
-def of_a_trainer(trainer, progress, name):
+def of_a_trainer(trainer, progress, turn_steps):
     """Between its turns it is suspended, so that it takes nothing from the others.
 
     `progress` yields steps with the times at which they were heard of.
@@ -58,9 +58,9 @@ def of_a_trainer(trainer, progress, name):
         trainer.resume()
         settled = time.perf_counter() + SETTLING_SECONDS
         # While it evaluates, news is held back. So a turn starts and ends well away from that.
-        calm = (each for each in progress if each[0] % PERIOD > PERIOD / 2 or name != "digits")
+        calm = (each for each in progress if each[0] % PERIOD > PERIOD / 2 or turn_steps < PERIOD)
         first, began = next(each for each in calm if each[1] > settled)
-        last, ended = next(each for each in calm if each[0] >= first + TURN_STEPS[name])
+        last, ended = next(each for each in calm if each[0] >= first + turn_steps)
         trainer.suspend()
         time.sleep(0.3)
         return (last - first) / (ended - began)
@@ -72,12 +72,12 @@ def without_the_service(stack, name, precision="float32", *more, checkout=None):
     python = f"{checkout}/.venv/bin/python" if checkout else sys.executable
     process = start(stack, python, "bare", name, precision, *more, cwd=checkout)
     progress = (tuple(map(float, line.split())) for line in process.stdout)
-    return of_a_trainer(psutil.Process(process.pid), progress, name)
+    return of_a_trainer(psutil.Process(process.pid), progress, TURN_STEPS[name])
 
 
-def through_the_service(stack, cluster, name, precision):
-    client, worker = cluster.client, cluster.start_worker()
-    job = client.submit(bare.spec_of(name, precision, cluster.folder))
+def through_the_service(stack, cluster, spec, turn_steps):
+    client, worker = cluster.client, cluster.start_worker("--allow-code")
+    job = client.submit(spec)
     stack.callback(worker.kill)
     stack.callback(client.cancel, job)
     cluster.reach(job, 10)
@@ -89,7 +89,7 @@ def through_the_service(stack, cluster, name, precision):
         for event in client.watch(job)
         if event.type == "metrics"
     )
-    return of_a_trainer(trainer, progress, name)
+    return of_a_trainer(trainer, progress, turn_steps)
 
 
 def matmul_rate(kind, side=2048):
@@ -112,17 +112,22 @@ def speed(cluster, name):
     (float32_goal, bfloat16_goal), work = GOALS[name], WORKS[name]
     has_bfloat16 = bfloat16_goal and cpu_has_bfloat16()
     cluster.start_server()
+
+    def served(precision):
+        spec = bare.spec_of(name, precision, cluster.folder)
+        return through_the_service(stack, cluster, spec, TURN_STEPS[name])
+
     with ExitStack() as stack:
         rates = {
             "bare trainer": without_the_service(stack, name),
-            "Gradrail": through_the_service(stack, cluster, name, "float32"),
+            "Gradrail": served("float32"),
             "Keras, plain": of_a_peer(stack, sys.executable, "keras_peer", name, "plain"),
             "Keras, xla": of_a_peer(stack, sys.executable, "keras_peer", name, "xla"),
             "PyTorch": of_a_peer(stack, peer(), "torch_peer", name),
             "JAX": of_a_peer(stack, peer(), "jax_peer", name),
         }
         if has_bfloat16:
-            rates["bfloat16"] = through_the_service(stack, cluster, name, "bfloat16")
+            rates["bfloat16"] = served("bfloat16")
         kinds = ["float32", "bfloat16"] if has_bfloat16 else ["float32"]
         matmuls = {f"{kind} matmul": matmul_rate(kind) for kind in kinds}
         found = take_turns(rates | matmuls, ROUNDS)

@@ -4,6 +4,7 @@ import logging
 import subprocess
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from pkgutil import resolve_name
@@ -17,9 +18,9 @@ from gradrail._checks import REPORT_FILE, Agreement, CheckOrder, Compilation
 from gradrail._chips import Topology
 from gradrail._config import ANY_HARDWARE, NO_PROVISION, Hardware, Hosting, Provision
 from gradrail._files import in_units
-from gradrail._protocol import WorkerConfig, uploads_of
 from gradrail._sampling import NO_GPUS, require_trainer, trainer_environment
 from gradrail._spec import Spec, parse_spec, revise
+from gradrail._spec.uploads import PLACES, uploads_of
 
 from . import options
 from .local import SERVER, check_provided, suited_to
@@ -68,8 +69,8 @@ def check(
     log_to_stderr(logging.WARNING)
     document = revise(options.load_spec(spec, assignments), {"init_from": None})
     parsed = parse_spec(document)
-    check_provided(parsed, provision)
-    worker_config = WorkerConfig(plugins=[*provision.plugins], uri_prefixes=provision.prefixes())
+    check_provided(parsed, provision := replace(provision, allow_code=True))
+    worker_config = provision.worker_config()
     with TemporaryDirectory(prefix="gradrail-") as name:
         order = CheckOrder(
             spec={}, folder=Path(name), worker_config=worker_config, replicas=replicas
@@ -128,11 +129,9 @@ def resolve(order: CheckOrder, document: Mapping[str, Any]) -> None:
     A temporary server resolves it, so that the job is exactly the one that `submit` would queue.
     """
     home = order.folder / "home"
-    for section in (document["data"], (document.get("eval") or {}).get("data") or {}):
-        if section.get("dataset"):
-            raise SpecError.at(
-                "data.dataset", "is on a server. Give `check` the file, by `--set data.path=FILE`."
-            )
+    for field in (".".join(PLACES[file]) for file in uploads_of(document)):
+        remedy = f"Give `check` the file, by `--set {field}.path=FILE`."
+        raise SpecError.at(f"{field}.dataset", f"is on a server. {remedy}")
     with resolve_name(SERVER)(Hosting(home=home, port=0)) as own, Client(*own) as client:
         order.spec = client.validate(document)
         for file, dataset in uploads_of(order.spec).items():

@@ -15,6 +15,11 @@ from gradrail._uploads import Progress
 from .options import LOCAL_SERVER, JobId, Json, Server, Step, step_number
 from .terminal import err, local_time, say, say_json, say_table, tell
 
+# It has no variable, so that a worker's GRADRAIL_ALLOW_CODE does not decide this too.
+_AllowCode = Annotated[
+    bool, Parameter(help="Run the code that the job was submitted with.", negative="")
+]
+
 
 @contextmanager
 def upload_progress() -> Iterator[Progress]:
@@ -90,13 +95,14 @@ def sample(
     ] = None,
     step: Step = None,
     plugins: Plugins = (),
+    allow_code: _AllowCode = False,
     json: Json = False,
     server: Server = LOCAL_SERVER,
 ) -> None:
     """Draw new samples from a job's model, on this machine."""
     options: dict[str, Any] = {"seed": seed, "label": label, "step": step_number(step)}
     options |= {"prompt": prompt, "temperature": temperature, "plugins": plugins}
-    _say_path(server.client().sample(job, count, out, **options), json)
+    _say_path(server.client().sample(job, count, out, **options, allow_code=allow_code), json)
 
 
 def predict(
@@ -104,13 +110,16 @@ def predict(
     data: Annotated[Path, Parameter(help="A table, an array, a picture or a folder of them.")],
     /,
     *,
-    out: Annotated[Path, Parameter(help="The .csv file to write.")],
+    out: Annotated[Path, Parameter(help="The file: .csv or, for numbers, .npy.")],
     step: Step = None,
+    plugins: Plugins = (),
+    allow_code: _AllowCode = False,
     json: Json = False,
     server: Server = LOCAL_SERVER,
 ) -> None:
-    """Classify new examples with a job's model, on this machine."""
-    _say_path(server.client().predict(job, data, out, step=step_number(step)), json)
+    """Run a job's model on new examples, on this machine."""
+    options: dict[str, Any] = {"plugins": plugins, "allow_code": allow_code}
+    _say_path(server.client().predict(job, data, out, step=step_number(step), **options), json)
 
 
 def _say_path(path: Path, json: bool) -> None:

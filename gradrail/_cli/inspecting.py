@@ -94,6 +94,7 @@ def show(job: JobId, /, *, json: Json = False, server: Server = LOCAL_SERVER) ->
         and "ε {0:.4g} of {epsilon:g} spent at δ {delta:g}; noise {noise_multiplier:g}".format(
             found.epsilon_spent or 0, **privacy
         ),
+        "code digest": (found.spec.get("code") or {}).get("dataset"),
         "forked from": "{job}, step {step}".format(**origin) if origin else None,
         "checkpoints": ", ".join(steps) or None,
         "result": found.result and f"step {found.result.step}: {', '.join(found.result.files)}",
@@ -155,11 +156,16 @@ def download(
     *,
     out: Annotated[Path | None, Parameter(help="The folder. Left out: out/JOB.")] = None,
     step: options.Step = None,
+    code: Annotated[bool, Parameter(help="Save the job's own code instead.", negative="")] = False,
     json: Json = False,
     server: Server = LOCAL_SERVER,
 ) -> None:
     """Save a job's model and samples."""
-    paths = server.client().download(job, out or Path("out", job), step=options.step_number(step))
+    client, folder = server.client(), out or Path("out", job)
+    if code:
+        paths = [client.download_code(job, folder)]
+    else:
+        paths = client.download(job, folder, step=options.step_number(step))
     if json:
         say_json(paths)
     else:
@@ -172,14 +178,15 @@ def workers(*, json: Json = False, server: Server = LOCAL_SERVER) -> None:
     if json:
         say_json(found)
     else:
-        rows = [
-            [w.id, w.name, f"{w.replicas} x {w.accelerator}", _doing(w), w.pool, w.build]
-            for w in found
-        ]
+        rows = [[w.id, w.name, _devices(w), _doing(w), w.pool, w.build] for w in found]
         say_table(["ID", "NAME", "DEVICES", "JOB", "POOL", "BUILD"], rows)
         for worker in found:
             if worker.trouble:
                 say(f"{worker.name} ({worker.id}) is unwell. {worker.trouble}", "yellow")
+
+
+def _devices(worker: Worker) -> str:
+    return f"{worker.replicas} x {worker.accelerator}{', runs code' * worker.allow_code}"
 
 
 def _doing(worker: Worker) -> str:

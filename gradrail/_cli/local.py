@@ -62,7 +62,7 @@ def run(
     log_to_stderr(logging.WARNING)
     document = options.load_spec(spec, assignments)
     parsed = parse_spec(document)
-    resources = parsed.resources
+    resources, provision = parsed.resources, replace(provision, allow_code=True)
     check_provided(parsed, provision)
     if resources.hosts > 1:
         raise SpecError.at(

@@ -10,8 +10,8 @@ from gradrail import Client, SpecError
 from gradrail._config import option
 from gradrail._http import DEFAULT_URL
 from gradrail._spec import revise
-from gradrail._spec.data import anchored
 from gradrail._spec.documents import parse_assignments, read_document
+from gradrail._spec.uploads import anchored
 
 
 @Parameter(name="*")

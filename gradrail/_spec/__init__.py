@@ -9,18 +9,23 @@ from gradrail.errors import SpecError
 
 from .base import Section, choice, suggest
 from .classifier import ClassifierSpec
+from .custom_task import CustomSpec
 from .data import SOURCES
 from .documents import Document, merge
 from .explain import explain, sections, show, variant_name
 from .language_model import LanguageModelSpec
 from .privacy import without_derived
+from .regression import RegressionSpec
+from .uploads import PLACES, section_at, with_section
 from .wgan import WganSpec
 
-Spec = WganSpec | LanguageModelSpec | ClassifierSpec
+Spec = WganSpec | LanguageModelSpec | ClassifierSpec | RegressionSpec | CustomSpec
 TASKS: dict[str, type[Spec]] = {
     "wgan": WganSpec,
     "language_model": LanguageModelSpec,
     "classifier": ClassifierSpec,
+    "regression": RegressionSpec,
+    "custom": CustomSpec,
 }
 
 
@@ -56,9 +61,7 @@ def revise(document: Mapping[str, Any], changes: Mapping[str, Any]) -> Document:
     So `optimizer.name=sgd` keeps the learning rate and forgets Adam's `beta1`, and `data.path`
     takes the place of `data.builtin`.
     """
-    document = _without_replaced_source(document, changes)
-    if isinstance(old := document.get("eval"), Mapping):
-        document["eval"] = _without_replaced_source(old, changes.get("eval"))
+    document = _without_replaced_sources(dict(document), changes)
     task = TASKS.get(str(choice(changes.get("task", document.get("task")))), WganSpec)
     for field, info in task.model_fields.items():
         old, new = document.get(field), changes.get(field)
@@ -81,9 +84,10 @@ def forked(
     return revise(without_derived(spec, submitted) | origin, changes)
 
 
-def _without_replaced_source(owner: Mapping[str, Any], changes: Any) -> Document:
-    old, new = owner.get("data"), changes.get("data") if isinstance(changes, Mapping) else None
-    if isinstance(old, Mapping) and isinstance(new, Mapping) and any(map(new.get, SOURCES)):
-        replaced = (*SOURCES, "kind", "exclude")
-        return {**owner, "data": {key: old[key] for key in old if key not in replaced}}
-    return dict(owner)
+def _without_replaced_sources(document: Document, changes: Mapping[str, Any]) -> Document:
+    for place in PLACES.values():
+        old, new = section_at(document, place), section_at(changes, place)
+        if old and any(map(new.get, SOURCES)):
+            kept = {key: old[key] for key in old if key not in (*SOURCES, "kind", "exclude")}
+            document = with_section(document, place, kept)
+    return document

@@ -11,6 +11,7 @@ from pydantic import (
 )
 
 from .base import NUMERIC, Positive, Section, conflict, variant_of
+from .custom import CustomModel
 from .data import MAX_CLASSES, Name
 from .job import JobSpec
 from .recipes import classifier_recipe
@@ -43,6 +44,15 @@ class Cnn(_Network):
     """Convolutions. Left out: enough to come down to 8 pixels."""
 
 
+def check_labelled(spec: JobSpec, model: Section) -> None:
+    """Raises if the data has no label to predict, or does not suit the network."""
+    if spec.data.kind == "table" and not spec.data.label:
+        raise conflict("data.label", "is required for a table. Name the column to predict.")
+    if isinstance(model, Cnn) and spec.data.kind not in (None, "images"):
+        remedy = f"but {spec.data.what}. Use `mlp`."
+        raise conflict("model.architecture", f"`cnn` needs images, {remedy}")
+
+
 def _explain_class_weight(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
     try:
         return validate(value)
@@ -58,7 +68,9 @@ class ClassifierSpec(JobSpec):
 
     task: Literal["classifier"]
     model: Annotated[
-        Perceptron | Cnn, Field(discriminator="architecture"), variant_of("architecture", "mlp")
+        Perceptron | Cnn | CustomModel,
+        Field(discriminator="architecture"),
+        variant_of("architecture", "mlp"),
     ] = Perceptron()
     """The network."""
     class_weight: Annotated[
@@ -84,13 +96,7 @@ class ClassifierSpec(JobSpec):
 
     @model_validator(mode="after")
     def _the_data_has_classes(self) -> Self:
-        if self.data.conditional:
-            raise conflict("data.conditional", "is for `task: wgan`. Remove it.")
-        if self.data.kind == "table" and not self.data.label:
-            raise conflict("data.label", "is required for a table. Name the column to predict.")
+        check_labelled(self, self.model)
         if self.data.builtin == "swiss_roll":
             raise conflict("data.builtin", "`swiss_roll` has no classes. Use `digits`.")
-        if isinstance(self.model, Cnn) and self.data.kind not in (None, "images"):
-            remedy = f"but {self.data.what}. Use `mlp`."
-            raise conflict("model.architecture", f"`cnn` needs images, {remedy}")
         return self

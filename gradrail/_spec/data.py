@@ -1,13 +1,20 @@
 """What a job trains on, and how that is read."""
 
-import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
 
 from gradrail._formats import Kind, kind_by_name
 
@@ -43,7 +50,7 @@ _KINDS_OF_FIELDS = {
 }
 
 
-def _as_text(value: Any) -> Any:
+def as_text(value: Any) -> Any:
     """Converts a number or path to text, as YAML reads a column named 2024 as a number."""
     return str(value) if type(value) in (int, float) or isinstance(value, Path) else value
 
@@ -63,7 +70,15 @@ def _in_a_list(value: Any) -> Any:
     return [value] if type(value) is int else value
 
 
-Name = Annotated[Label, BeforeValidator(_as_text)]
+def _one_or_several(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    try:
+        names = validate(value)
+    except ValidationError:
+        raise conflict("", f"{value!r:.60} is not a name, or a list of different ones.") from None
+    return names if not isinstance(names, list) or names[1:] else next(iter(names), None)
+
+
+Name = Annotated[Label, BeforeValidator(as_text)]
 Address = Annotated[str, Field(min_length=1, max_length=4096, pattern=NO_CONTROL_CHARACTERS)]
 Names = Annotated[list[Name], Field(max_length=MAX_CLASSES), AfterValidator(_distinct)]
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE), NUMERIC]
@@ -103,13 +118,14 @@ class Column(Section):
 
 
 class Data(Section):
-    """What to train on. Give exactly one of `builtin`, `path`, `dataset` and `uri`."""
+    """What to train on. Give one of `builtin`, `path`, `dataset` and `uri`, or none if your module
+    has a `dataset()`."""
 
     builtin: Literal["digits", "eight_gaussians", "twenty_five_gaussians", "swiss_roll"] | None = (
         None
     )
     """A data set that comes with Gradrail."""
-    path: Annotated[Address, BeforeValidator(_as_text)] | None = None
+    path: Annotated[Address, BeforeValidator(as_text)] | None = None
     """A file or folder, relative to the spec file. The client uploads it, and posts `dataset`."""
     dataset: Name | None = None
     """The id of an uploaded dataset."""
@@ -119,8 +135,9 @@ class Data(Section):
     """What the data holds, which picks the other defaults. Left out: detected from the data."""
     conditional: bool = False
     """Whether the networks get each example's class, so that you can sample a chosen class."""
-    label: Name | None = None
-    """The column, `.npz` array or TFRecord feature that holds the class."""
+    label: Annotated[Name | Names | None, WrapValidator(_one_or_several)] = None
+    """The column, `.npz` array or TFRecord feature that holds the class or the target. For
+    `regression` and `custom`, it may be a list."""
     feature: Name | None = None
     """The `.npz` array or TFRecord feature that holds the examples."""
     classes: Annotated[Names, BeforeValidator(_numbered)] = Field(default=[])
@@ -186,8 +203,6 @@ class Data(Section):
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
         given = [source for source in SOURCES if getattr(self, source)]
-        if not given:
-            raise conflict("", "names no data. Write {path: FILE} or {builtin: digits}.")
         if given[1:]:
             raise conflict(given[1], f"cannot go with `{given[0]}`. Keep one of the two.")
         if self.uri and not is_address(self.uri):
@@ -222,23 +237,21 @@ class Data(Section):
         return self
 
     @property
+    def has_source(self) -> bool:
+        return any(getattr(self, source) for source in SOURCES)
+
+    @property
+    def label_names(self) -> list[str]:
+        return [self.label] if isinstance(self.label, str) else self.label or []
+
+    @property
+    def label_name(self) -> str | None:
+        """Returns the label's name, or the first of several."""
+        return next(iter(self.label_names), None)
+
+    @property
     def what(self) -> str:
         return f"{f'`{self.builtin}`' if self.builtin else 'the data'} is {KINDS[str(self.kind)]}"
-
-
-class EvalData(Section):
-    """A separate set to evaluate on, which is read as `data` is. Give `path` or `dataset`."""
-
-    path: Annotated[Address, BeforeValidator(_as_text)] | None = None
-    """A file or folder, relative to the spec file."""
-    dataset: Name | None = None
-    """The id of an uploaded dataset."""
-
-    @model_validator(mode="after")
-    def _has_one_source(self) -> Self:
-        if bool(self.path) == bool(self.dataset):
-            raise conflict("", "needs either `path` or `dataset`. Write {path: FILE}.")
-        return self
 
 
 def is_address(uri: str) -> bool:
@@ -266,29 +279,3 @@ def is_allowed(uri: str, prefixes: Iterable[str]) -> bool:
 
 def as_folder(address: str) -> str:
     return f"{address.removeprefix('file://').rstrip('/')}/"
-
-
-def with_sources(
-    document: dict[str, Any], change: Callable[[dict[str, Any], str], dict[str, Any]]
-) -> dict[str, Any]:
-    """Returns the spec with `data` and `eval.data` replaced by `change(section, path)`.
-
-    A section that has no `path` is left as it is.
-    """
-
-    def changed(owner: dict[str, Any]) -> dict[str, Any]:
-        data = owner.get("data")
-        if isinstance(data, dict) and isinstance(path := _as_text(data.get("path")), str) and path:
-            return {**owner, "data": change(data, path)}
-        return owner
-
-    evaluation = document.get("eval")
-    return changed(document) | ({"eval": changed(evaluation)} if type(evaluation) is dict else {})
-
-
-def anchored(document: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """Returns the spec with its relative data paths resolved against `folder`."""
-    return with_sources(
-        document,
-        lambda data, path: {**data, "path": str(folder / os.path.expanduser(path))},  # noqa: PTH111
-    )

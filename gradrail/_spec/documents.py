@@ -18,7 +18,7 @@ from .extent import MAX_DEPTH, TOO_DEEP, ShallowScanner, check_extent, check_yam
 MAX_BYTES = 64 * 1024
 TOO_LARGE = f"The spec is larger than the limit of {MAX_BYTES // 1024} KiB."
 TEXT_FIELDS = (
-    *("name", "publish_as", "init_from.job"),
+    *("name", "publish_as", "init_from.job", "code.path", "code.dataset"),
     *(f"data.{field}" for field in ("path", "dataset", "uri", "label", "separator", "decimal")),
 )
 
@@ -96,7 +96,8 @@ def parse_assignments(assignments: Iterable[str]) -> Document:
                 section[key] = {}
             section = section[key]
         # A name is text whatever it looks like: `name=2026` and `name=a: b` mean just that.
-        is_text = path in TEXT_FIELDS and text != "null"
+        is_list = path == "data.label" and text.startswith("[") and text.endswith("]")
+        is_text = path in TEXT_FIELDS and text != "null" and not is_list
         section[last] = text if is_text else _load(text.encode(errors="replace"), is_json=False)
     return patch
 

@@ -10,7 +10,7 @@ from gradrail._files import in_units
 from . import Spec
 from .classifier import Cnn, Perceptron
 from .language_model import Lstm, Transformer
-from .networks import Custom, Dcgan, Mlp, Resnet
+from .networks import Dcgan, Mlp, Resnet
 from .size import least_weights
 
 # These stand in for a device's memory and for the store's free space where those are not known.
@@ -64,7 +64,7 @@ def memory_advice(spec: Spec, accelerator: str) -> str:
         batches = f"Lower `micro_batch_size` (now {spec.micro_batch_size:,})"
     sizes = [f"`model.{f}`" for f in ("sequence_length", "width") if hasattr(spec.model, f)]
     model = f"reduce {' or '.join(sizes)}"
-    if isinstance(spec.model, Custom):
+    if spec.custom:
         model = "use a smaller `batch_size` or network"
     more = "" if accelerator == "cpu" else ", or use more replicas"
     return f"{batches}, or {model}{more}."

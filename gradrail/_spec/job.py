@@ -6,9 +6,11 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 from pydantic import Field, ValidationError, model_validator
 
 from .base import NUMERIC, Identifier, Label, Section, StepCount, StepNumber, conflict, suggest
-from .data import KINDS, Data, EvalData
+from .custom import METRIC_NAME, OwnNetworks
+from .data import KINDS, Data
 from .optimization import Adam, Clipping, Optimizer, Overrides, Percentile, overridden
 from .privacy import Privacy, check_declared
+from .uploads import Code, EvalData
 
 Accelerator = Literal["cpu", "gpu", "tpu"]
 COLUMN_METRIC = "eval/column/"
@@ -136,15 +138,18 @@ class JobSpec(Section):
     # has a field of its name, with overrides.
     networks: ClassVar[tuple[str, ...]]
     data_kinds: ClassVar[tuple[str, ...]] = ("images", "table", "points")
+    takes_several_labels: ClassVar[bool] = False
 
     version: Literal[1] = 1
     """The version of the spec format."""
     task: str
-    """`wgan`, `language_model` or `classifier`."""
+    """`wgan`, `language_model`, `classifier`, `regression` or `custom`."""
     name: Label | None = None
     """A label to find the job by. It need not be unique."""
     data: Data
     """What to train on."""
+    code: Code | None = None
+    """Your own module, which travels with the job. Left out: it is a worker's plugin."""
     optimizer: Optimizer = Adam()
     """The optimizer of every network that does not override it."""
     clipping: Clipping = Percentile()
@@ -164,6 +169,9 @@ class JobSpec(Section):
     deterministic: bool = False
     """Turns on TensorFlow's op determinism, which a GPU needs to repeat a step bit for bit. It is
     slower there."""
+    xla: bool = True
+    """Whether XLA may compile the networks. Turn it off for an operation that XLA lacks. A TPU
+    always compiles them."""
     resources: Resources = Resources()
     """Which workers may run the job."""
     priority: Annotated[int, Field(ge=-1_000_000, le=1_000_000), NUMERIC] = 0
@@ -187,7 +195,13 @@ class JobSpec(Section):
     """Starts from another job's checkpoint instead of from random weights."""
 
     @property
+    def custom(self) -> OwnNetworks | None:
+        """Returns `model`, if the networks are the user's own."""
+        return model if isinstance(model := getattr(self, "model", None), OwnNetworks) else None
+
+    @property
     def is_labelled(self) -> bool:
+        """True if the job needs each example's class."""
         return self.data.conditional
 
     @property
@@ -215,10 +229,22 @@ class JobSpec(Section):
             per_network += [f"{self.networks[0]}/weight_norm", "privacy/epsilon"]
         return [*per_network, "skipped", "step_ms"]
 
+    def may_measure(self, name: str) -> bool:
+        """True if the job may report a metric of this name. Some depend on its data or its code."""
+        if name in (known := self.metric_names()):
+            return True
+        if name.startswith(COLUMN_METRIC):
+            return "eval/column_distance" in known
+        has_own_loss = self.custom and len(self.networks) == 1
+        return bool(has_own_loss and METRIC_NAME.fullmatch(name.removeprefix("eval/")))
+
     def weight_shapes(self) -> Mapping[str, Any]:
-        """Returns the fields that a fork must share with its parent for the weights to fit."""
-        model = self.model_dump()["model"]
-        own = {f"model.{field}": value for field, value in model.items() if field != "init"}
+        """Returns the fields that a fork must share with its parent for the weights to fit.
+
+        Only the trainer can tell what a custom model's options do to its weights.
+        """
+        model, free = self.model_dump()["model"], ("init", "dropout", "name", "options", "weights")
+        own = {f"model.{field}": value for field, value in model.items() if field not in free}
         return {"task": self.task, "data": self.data.kind, **own}
 
     @model_validator(mode="after")
@@ -237,7 +263,22 @@ class JobSpec(Section):
         return self
 
     @model_validator(mode="after")
+    def _the_module_is_named(self) -> Self:
+        if self.code and not self.custom:
+            raise conflict("code", "needs `model: {architecture: custom}`. Add that, or remove it.")
+        if self.custom and not (self.code or self.custom.name):
+            remedy = "Write `code: {path: FILE.py}`, or give a worker's plugin as `model.name`."
+            raise conflict("code", f"is required for a custom model. {remedy}")
+        return self
+
+    @model_validator(mode="after")
     def _the_data_suits_the_task(self) -> Self:
+        if not (self.data.has_source or self.custom):
+            raise conflict("data", "names no data. Write {path: FILE} or {builtin: digits}.")
+        if self.data.conditional and len(self.networks) == 1:
+            raise conflict("data.conditional", "is for `task: wgan`. Remove it.")
+        if self.data.label_names[1:] and not self.takes_several_labels:
+            raise conflict("data.label", f"names several, and `{self.task}` takes one.")
         if self.data.kind not in (None, *self.data_kinds):
             wanted = " or ".join(KINDS[kind] for kind in self.data_kinds)
             remedy = "Change the task or the data."
@@ -286,10 +327,9 @@ class JobSpec(Section):
 
     @model_validator(mode="after")
     def _targets_are_measured(self) -> Self:
-        known = [*self.metric_names(), "device_hours"]
-        for name in self.targets.keys() - set(known):
-            if not (name.startswith(COLUMN_METRIC) and "eval/column_distance" in known):
-                remedy = suggest(name, known)
+        for name in self.targets.keys() - {"device_hours"}:
+            if not self.may_measure(name):
+                remedy = suggest(name, [*self.metric_names(), "device_hours"])
                 raise conflict("targets", f"{name!r:.60} is not measured by this job. {remedy}")
         return self
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from .base import NUMERIC, Section, conflict, variant_of
+from .custom import CustomModel
 from .job import JobSpec
 from .recipes import language_model_recipe
 
@@ -51,6 +52,10 @@ class Transformer(_Network):
         return self
 
 
+class CustomLanguageModel(CustomModel, _Network):
+    """The Keras model that your module's function `model` returns."""
+
+
 class LanguageModelSpec(JobSpec):
     """A model that predicts the next character or byte of a text."""
 
@@ -59,7 +64,9 @@ class LanguageModelSpec(JobSpec):
 
     task: Literal["language_model"]
     model: Annotated[
-        Lstm | Transformer, Field(discriminator="architecture"), variant_of("architecture", "lstm")
+        Lstm | Transformer | CustomLanguageModel,
+        Field(discriminator="architecture"),
+        variant_of("architecture", "lstm"),
     ] = Lstm()
     """The network."""
 

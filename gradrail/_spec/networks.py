@@ -1,10 +1,11 @@
 """The architectures that a WGAN's `model` can name."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
-from .base import NUMERIC, Identifier, Section, conflict, variant_of
+from .base import NUMERIC, Section, variant_of
+from .custom import OwnNetworks
 
 Channels = Annotated[int, Field(ge=1, le=1024), NUMERIC]
 Halvings = Annotated[int, Field(ge=1, le=8), NUMERIC]
@@ -52,22 +53,8 @@ class Resnet(_BuiltIn):
     """How many times the generator doubles its image. Left out: up from 4 pixels."""
 
 
-class Custom(_Networks):
-    """A generator and critic that a worker's operator has registered."""
-
-    architecture: Literal["custom"] = "custom"
-    name: Identifier
-    """The name that they are registered under."""
-    options: Annotated[dict[Identifier, Any], Field(max_length=50)] = Field(default={})
-    """Numbers and booleans, passed to their functions by name."""
-
-    @model_validator(mode="after")
-    def _options_are_numbers(self) -> Self:
-        """Allows only numbers, because text could bring a path or code to a worker."""
-        for name, value in self.options.items():
-            if not (isinstance(value, int | float) and abs(value) <= 1e30):
-                raise conflict(f"options.{name}", f"{value!r:.60} is not a finite number. Use one.")
-        return self
+class Custom(OwnNetworks, _Networks):
+    """The Keras models that your module's functions `generator` and `critic` return."""
 
 
 Model = Annotated[

@@ -43,7 +43,7 @@ def check_declared(data: Data, *, labelled: bool) -> None:
 
     Built-in data is exempt, because it is public.
     """
-    if data.builtin or not data.kind:
+    if data.builtin or (data.has_source and not data.kind):
         return
     if labelled and not data.classes:
         raise conflict("data.classes", f"{_LEAK} List them, as in [cat, dog].")
@@ -57,7 +57,7 @@ def check_declared(data: Data, *, labelled: bool) -> None:
     if not data.columns:
         raise conflict("data.columns", f"{_LEAK} {remedy}")
     for name, column in data.columns.items():
-        is_label = labelled and name.casefold() == str(data.label).casefold()
+        is_label = labelled and name.casefold() == str(data.label_name).casefold()
         has_range = column.min is not None and column.max is not None
         if not (is_label or has_range or column.categories or column.type in ("id", "ignore")):
             dates = " Write dates as numbers, such as years." * (column.type == "date")

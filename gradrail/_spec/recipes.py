@@ -7,7 +7,7 @@ measure the ones below.
 from typing import Any
 
 from .base import choice
-from .data import kind_of
+from .data import SOURCES, kind_of
 from .documents import Document, merge
 
 _POINTS = {
@@ -38,6 +38,7 @@ _CLASSES = {
     "optimizer": {**_ADAM, "learning_rate": 2e-3},
     "eval": {"samples": 10_000},
 }
+_CUSTOM = {"data": {"holdout": 0.1}, "optimizer": {**_ADAM, "learning_rate": 1e-3}}
 _PRIVATE = {"data": {"holdout": 0}, "clipping": {"method": "none"}}
 _PRIVATE_WGAN = {**_PRIVATE, "batch_size": 256, "steps": 1000}
 _PRIVATE_CLASSES = {
@@ -45,6 +46,10 @@ _PRIVATE_CLASSES = {
     "optimizer": {"name": "sgd", "learning_rate": 2.0, "schedule": {"name": "linear"}},
     "batch_size": 512,
     "steps": 400,
+}
+_PRIVATE_NUMBERS = {
+    **_PRIVATE_CLASSES,
+    "optimizer": {"name": "adam", "learning_rate": 5e-3, "beta1": 0.9, "schedule": "linear"},
 }
 # The recipes by task and case. A private job's `privacy` case is merged over its ordinary one.
 RECIPES: dict[str, dict[str, Document]] = {
@@ -90,6 +95,19 @@ RECIPES: dict[str, dict[str, Document]] = {
             "model": {"architecture": "mlp", "width": 64, "depth": 1},
         },
     },
+    "regression": {
+        "images": {**_CLASSES, "model": {"architecture": "cnn"}},
+        "tables and arrays": {**_CLASSES, "model": {"architecture": "mlp"}},
+        "privacy, images": {
+            **_PRIVATE_NUMBERS,
+            "model": {"architecture": "cnn", "width": 16, "activation": "tanh"},
+        },
+        "privacy, tables and arrays": {
+            **_PRIVATE_NUMBERS,
+            "model": {"architecture": "mlp", "width": 64, "depth": 1},
+        },
+    },
+    "custom": {"any data": _CUSTOM, "privacy": _PRIVATE_NUMBERS},
 }
 _TAGS = {"model": "architecture", "lipschitz": "method", "optimizer": "name", "clipping": "method"}
 _REPLACED = ("optimizer", "clipping")
@@ -110,7 +128,7 @@ def wgan_recipe(spec: Document) -> Document:
 
 def language_model_recipe(spec: Document) -> Document:
     data, cases = _section(spec, "data"), RECIPES["language_model"]
-    implied = {} if data.get("builtin") else {"kind": "text"}
+    implied = {"kind": "text"} if any(map(data.get, SOURCES[1:])) else {}
     if spec.get("privacy") and not data.get("vocabulary"):
         implied["tokens"] = "bytes"
     is_transformer = _named(spec.get("model"), "architecture") == "transformer"
@@ -125,11 +143,30 @@ def classifier_recipe(spec: Document) -> Document:
     return _with_recipe(spec, cases[family], cases[f"privacy, {family}"])
 
 
+def regression_recipe(spec: Document) -> Document:
+    family, cases = _family(spec), RECIPES["regression"]
+    return _with_recipe(spec, cases[family], cases[f"privacy, {family}"])
+
+
+def custom_recipe(spec: Document) -> Document:
+    cases = RECIPES["custom"]
+    return _with_recipe({"model": "custom"} | spec, cases["any data"], cases["privacy"])
+
+
+def _with_own_model(spec: Document) -> Document:
+    """A job with `code` has a custom model, and a custom model's module may bring the data."""
+    model = spec.get("model")
+    if spec.get("code") and not _named(model, "architecture") and isinstance(model, dict | None):
+        spec = {**spec, "model": {**(model or {}), "architecture": "custom"}}
+    return {"data": {}} | spec if _named(spec.get("model"), "architecture") == "custom" else spec
+
+
 def _family(spec: Document) -> str:
     return "images" if kind_of(_section(spec, "data")) == "images" else "tables and arrays"
 
 
 def _with_recipe(spec: Document, recipe: Document, private: Document) -> Document:
+    spec = _with_own_model(spec)
     if _section(spec, "eval").get("data"):
         recipe = {**recipe, "data": {"holdout": 0}}
     if spec.get("privacy"):

@@ -24,6 +24,8 @@ def editor_schema() -> dict[str, Any]:
         for field in fields.keys() & {"classes", "categories", "missing"}:
             fields[field]["items"] = {"type": ["string", "number"]}
             fields[field]["type"] = ["array", "integer"] if field == "classes" else "array"
+        if "code" in fields:  # a custom model's module may bring the data
+            section["required"].remove("data")
         for tag in (fields[tag] for tag in _TAGS if tag in fields):
             if alone := tag.get("enum") or ("const" in tag and [tag["const"]]):
                 sections[name] = {"anyOf": [section, {"enum": alone}]}  # as in `optimizer: sgd`

@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session
 from gradrail._protocol import EPSILON, Block, Ledger
 from gradrail._spec import Spec
 from gradrail._spec.data import BUILTIN_EXAMPLES
+from gradrail._spec.uploads import CODE_FILE, uploads_of
 from gradrail.errors import SpecError
 
 from .. import counting, datasets
@@ -29,8 +30,9 @@ def count_examples(service: Service, spec: Spec) -> int:
     if count is None:
         raise SpecError.at(
             "privacy.examples",
-            "is required, because the server cannot count this data: it is at a `uri`, is very "
-            "large, or cannot be read as the spec says. Give the number of examples.",
+            "is required, because the server cannot count this data: it is at a `uri` or in "
+            "`dataset()`, is very large, or cannot be read as the spec says. Give the number of "
+            "examples.",
         )
     if count < 8:
         what = "sequences of `model.sequence_length`" if spec.data.kind == "text" else "examples"
@@ -85,6 +87,8 @@ def _ancestors(session: Session, spec: Spec) -> Iterator[JobRow]:
 def _check_data_still_private(spec: Spec, ancestor: JobRow) -> None:
     theirs, own = ancestor.spec["data"], spec.data
     is_same = all(theirs.get(f) == getattr(own, f) for f in ("builtin", "dataset", "uri"))
+    if not own.has_source:  # the module brings the data
+        is_same &= uploads_of(ancestor.spec).get(CODE_FILE) == (spec.code and spec.code.dataset)
     if is_same and not ancestor.ledger:
         raise SpecError.at(
             "init_from.job",

@@ -6,6 +6,7 @@ from sqlalchemy import delete, select, update
 
 from gradrail._protocol import Assignment, Claim, WorkerInfo
 from gradrail._revisions import without_unused_fields
+from gradrail._spec.uploads import NETWORK_FILES
 
 from .. import datasets
 from ..context import Service, Transaction
@@ -43,10 +44,12 @@ def claim(service: Service, request: Claim, token: str | None = None) -> Assignm
             data_salt=job.data_salt,
             drill=not job.drill_over,
         )
-        if not member:  # a follower gets its state and batches from the chief
-            assignment.datasets = datasets.of_spec(tx.session, job.spec)
-            if found := checkpoints.starting_state(tx.session, job):
-                assignment.start = found[0]
+        assignment.datasets = datasets.of_spec(tx.session, job.spec)
+        if member:  # a follower gets its state and batches from the chief
+            own = assignment.datasets.keys() & NETWORK_FILES
+            assignment.datasets = {file: assignment.datasets[file] for file in own}
+        elif found := checkpoints.starting_state(tx.session, job):
+            assignment.start = found[0]
         return assignment
 
 

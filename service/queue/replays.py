@@ -5,16 +5,9 @@ from typing import BinaryIO
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from gradrail._protocol import (
-    Assignment,
-    Claim,
-    ReplayOrder,
-    ReplayReport,
-    Start,
-    state_file_among,
-    uploads_of,
-)
+from gradrail._protocol import Assignment, Claim, ReplayOrder, ReplayReport, Start, state_file_among
 from gradrail._revisions import REVISION
+from gradrail._spec.uploads import uploads_of
 from gradrail.errors import SpecError
 from gradrail.resources import Diagnosis, Pending
 

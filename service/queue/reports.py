@@ -19,8 +19,8 @@ from gradrail._protocol import (
     Raised,
     Report,
     Saved,
-    uploads_of,
 )
+from gradrail._spec.uploads import NETWORK_FILES, uploads_of
 from gradrail.errors import SpecError
 from gradrail.resources import FileInfo
 
@@ -147,7 +147,8 @@ def open_start(service: Service, lease: Lease) -> BinaryIO:
 def open_dataset(service: Service, lease: Lease, file: str) -> BinaryIO:
     with service.database.reading() as session:
         job = find_job(session, lease.job_id)
-        _check_lease(job, lease)
+        members = select(GangMemberRow).filter_by(job=job.number, claim_key=lease.key or "")
+        _check_lease(job, lease, session.scalar(members) if file in NETWORK_FILES else None)
         dataset = datasets.find(session, uploads_of(job.spec).get(file, ""))
     with _reading_the_store(service, lease):
         return datasets.open_intact(service, dataset)

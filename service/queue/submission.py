@@ -9,17 +9,19 @@ from sqlalchemy import func, select
 from sqlalchemy.exc import IntegrityError
 
 from gradrail._formats import Kind, can_be
-from gradrail._protocol import Ledger, state_file_among, uploads_of
+from gradrail._protocol import Ledger, state_file_among
 from gradrail._revisions import revision_needed, revision_to_read
 from gradrail._spec import Spec, forecast, forked, parse_spec
-from gradrail._spec.data import KINDS, Data, EvalData
+from gradrail._spec.custom import CustomModel
+from gradrail._spec.data import KINDS, Data
 from gradrail._spec.documents import Document
 from gradrail._spec.job import InitFrom
 from gradrail._spec.needs import needs
 from gradrail._spec.size import check_size
 from gradrail._spec.sweeps import Grid, expand
+from gradrail._spec.uploads import WEIGHTS_ENDINGS, Upload, uploads_of
 from gradrail.errors import FieldProblem, SpecError
-from gradrail.resources import FileInfo
+from gradrail.resources import Dataset, FileInfo
 
 from .. import datasets
 from ..context import Service, Transaction, find_job
@@ -42,6 +44,7 @@ class Resolved(NamedTuple):
 
 def resolve(service: Service, document: Mapping[str, Any]) -> Resolved:
     spec = _with_its_data(service, document)
+    _check_network_files(service, spec)
     check_size(spec)
     _check_provided(service, spec)
     # The checkpoint is chosen first, so that the ledger covers at least the steps that led to it.
@@ -222,7 +225,25 @@ def _with_its_data(service: Service, document: Mapping[str, Any]) -> Spec:
     return spec
 
 
-def _kind_of_upload(service: Service, data: Data | EvalData, field: str) -> Kind | None:
+def _check_network_files(service: Service, spec: Spec) -> None:
+    """Only the names of these uploads are looked at. The server never opens or runs them."""
+    weights = spec.model.weights if isinstance(spec.model, CustomModel) else None
+    for field, upload, endings in (
+        ("code", spec.code, (".py", ".zip")),
+        ("model.weights", weights, WEIGHTS_ENDINGS),
+    ):
+        found = upload and _find_upload(service, upload, field)
+        if found and not found.filename.lower().endswith(endings):
+            wanted = "a `.py` file or a folder" if field == "code" else " or ".join(endings)
+            raise SpecError.at(field, f"{found.filename} is not {wanted}.")
+
+
+def _kind_of_upload(service: Service, data: Data | Upload, field: str) -> Kind | None:
+    found = _find_upload(service, data, field)
+    return cast(Kind, found.kind) if found else None
+
+
+def _find_upload(service: Service, data: Data | Upload, field: str) -> Dataset | None:
     if data.path:
         raise SpecError.at(
             f"{field}.path",
@@ -234,7 +255,7 @@ def _kind_of_upload(service: Service, data: Data | EvalData, field: str) -> Kind
         return None
     with service.database.reading() as session:
         try:
-            return cast(Kind, datasets.find(session, data.dataset).kind)
+            return datasets.find(session, data.dataset)
         except NotFound as error:
             raise SpecError.at(f"{field}.dataset", str(error)) from None
 

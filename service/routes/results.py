@@ -30,6 +30,13 @@ _FILE = {
         gone="The stored file does not match its checksum.",
     ),
 }
+_CODE = {
+    200: {"description": "The file.", "content": {"application/octet-stream": {}}},
+    **documented(
+        not_found="There is no such job, it has no code, or that has been deleted.",
+        gone="The stored file does not match its checksum.",
+    ),
+}
 
 
 @router.get("/jobs/{job_id}/checkpoints", responses=NO_JOB)
@@ -54,6 +61,17 @@ def download_file(
         chunks(file),
         media_type=mimetypes.guess_type(name)[0] or "application/octet-stream",
         headers={"Content-Length": str(info.size), "ETag": f'"{info.sha256}"'},
+    )
+
+
+@router.get("/jobs/{job_id}/code", response_class=StreamingResponse, responses=_CODE)
+def download_code(service: TheService, job_id: JobId) -> StreamingResponse:
+    """Downloads the code that the job was submitted with: a `.py` file, or a folder as a zip."""
+    file, upload = views.open_code(service, job_id)
+    return StreamingResponse(
+        chunks(file),
+        media_type="application/octet-stream",
+        headers={"Content-Length": str(upload.size), "ETag": f'"{upload.id}"'},
     )
 
 

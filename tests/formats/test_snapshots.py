@@ -17,15 +17,9 @@ from sqlalchemy import MetaData, create_engine, text
 from gradrail import Client
 from gradrail._accounting import open_ledger
 from gradrail._config import Hosting
-from gradrail._protocol import (
-    DATASET_FILE,
-    STATE_FILE,
-    Assignment,
-    Start,
-    WorkerConfig,
-    state_file_among,
-)
+from gradrail._protocol import STATE_FILE, Assignment, Start, WorkerConfig, state_file_among
 from gradrail._spec import parse_spec
+from gradrail._spec.uploads import DATASET_FILE
 from gradrail.service.app import create_app
 from gradrail.service.server import open_service, serving
 from gradrail.service.storage.database import Database
@@ -159,9 +153,14 @@ def broken(now, then, place=""):
     if isinstance(then, dict) and isinstance(now, dict):
         if "$ref" in then and then in now.get("anyOf", ()):  # others come only if asked for
             return
-        is_input = then.get("additionalProperties") is False
-        if is_input and set(now.get("required", ())) - set(then.get("required", ())):
-            yield f"{place}: a new field is required"
+        if then.get("additionalProperties") is False:  # an input, whose fields may become optional
+            if set(now.get("required", ())) - set(then.get("required", ())):
+                yield f"{place}: a new field is required"
+            optional = set(then.get("required", ())) - set(now.get("required", ()))
+            then = {key: then[key] for key in then if key != "required" or not optional}
+            for name in optional:
+                [kind, _] = now["properties"][name]["anyOf"]
+                now = {**now, "properties": {**now["properties"], name: kind}}
         for key in then.keys() - {"description", "summary", "title", "examples", "info"}:
             yield from broken(now.get(key), then[key], f"{place}/{key}")
     elif isinstance(then, list) and isinstance(now, list):

@@ -65,7 +65,7 @@ def spec(*assignments):
         ("data={path: t, columns: {a: {type: id, min: 1}}}", "data.columns.a.min", "for numbers"),
         ("model={architecture: custom, name: ../x}", "model.name", "letters, digits"),
         (
-            "model={architecture: custom, name: x, options: {file: /x}}",
+            "model={architecture: custom, name: x, options: {file: 1e99}}",
             "model.options.file",
             "number",
         ),

@@ -18,14 +18,14 @@ from .specs import AGREEMENT, tiny, tiny_classifier
 FILE = Path(__file__).with_suffix(".npz")
 PLUGIN = """
 import keras
-from keras.layers import BatchNormalization, Dense, Dropout, Flatten, LeakyReLU, Reshape
+from keras.layers import BatchNormalization, Dense, Flatten, LeakyReLU, Reshape
 
 def generator(latent, shape):
-    hidden = [Dense(6, trainable=False), Dense(6), BatchNormalization(), Dropout(0.2)]
+    hidden = [Dense(6, trainable=False), Dense(6), BatchNormalization()]
     return keras.Sequential([keras.Input((latent,)), *hidden, Dense(64, "tanh"), Reshape(shape)])
 
 def critic(shape):
-    hidden = [Flatten(), Dense(8, use_bias=False), BatchNormalization(), Dropout(0.3), LeakyReLU()]
+    hidden = [Flatten(), Dense(8, use_bias=False), BatchNormalization(), LeakyReLU()]
     return keras.Sequential([keras.Input(shape), *hidden, Dense(1, use_bias=False)])
 """
 _PRIVATE = {"privacy": {"epsilon": 3, "examples": 1797, "noise_multiplier": 1}}

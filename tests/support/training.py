@@ -6,15 +6,9 @@ import numpy as np
 import safetensors.numpy
 
 from gradrail._accounting import open_ledger
-from gradrail._protocol import (
-    DATASET_FILE,
-    EVAL_DATASET_FILE,
-    STATE_FILE,
-    Assignment,
-    Commands,
-    Start,
-)
+from gradrail._protocol import STATE_FILE, Assignment, Commands, Start, WorkerConfig
 from gradrail._spec import parse_spec
+from gradrail._spec.uploads import CODE_FILE, DATASET_FILE, EVAL_DATASET_FILE, START_WEIGHTS_FILE
 from gradrail.resources import Dataset
 from gradrail.service.storage import blocks
 from gradrail.trainer.checkpoints import format2
@@ -36,6 +30,8 @@ class Run:
         upload=None,
         public=None,
         worker_config=None,
+        code=None,
+        weights=None,
         **assignment,
     ):
         """`after` is a run and a step of it to start from, and `inherited` makes that a fork."""
@@ -49,6 +45,8 @@ class Run:
                 step=0 if inherited else step, state=state, filename=STATE_FILE, inherited=inherited
             )
         uploads = {DATASET_FILE: upload, EVAL_DATASET_FILE: public}
+        uploads |= {CODE_FILE: code, START_WEIGHTS_FILE: weights}
+        worker_config = WorkerConfig(allow_code=True) if code else worker_config
         for file, path in uploads.items():
             if path:
                 (folder / file).symlink_to(path)

@@ -12,6 +12,7 @@ from gradrail._spec.forecast import out_of_memory
 from gradrail.errors import GradrailError
 
 from ..failures import ending_for
+from ..user_code import mistakes
 
 if __name__ == "__main__":
     order = CheckOrder.model_validate_json(sys.stdin.buffer.read())
@@ -26,11 +27,13 @@ if __name__ == "__main__":
 
                 report = check_agreement(order).model_dump_json()
         (order.folder / REPORT_FILE).write_text(report, "utf-8")
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         ending = ending_for(error, order.folder)
         if ending.outcome == "out_of_memory":
             spec = parse_spec(order.spec)
             ending.message = out_of_memory(spec, order.accelerator, ending.needed_bytes)
+        elif mistake := not isinstance(error, GradrailError) and mistakes.explain(error):
+            ending.message = mistake
         elif isinstance(error, GradrailError | OSError):
             ending.message = str(error)
         elif ending.outcome != "refused":

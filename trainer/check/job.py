@@ -9,14 +9,16 @@ from ..engines.interface import StepInputs
 from ..loop.feed import InputFeed
 from ..loop.schedule import HyperparameterSchedule
 from ..tasks import make_task
+from ..user_code.loading import load_module
 
 
 class JobUnderCheck:
     def __init__(self, order: CheckOrder) -> None:
         self._schedule = HyperparameterSchedule(Assignment(spec=order.spec, drill=False))
         self.spec = spec = self._schedule.initial
-        data = load_for_job(spec, order.worker_config, order.folder, order.filenames)
-        self.task = make_task(spec, data, order.worker_config, load_backend().compile)
+        given = spec, order.worker_config, order.folder, order.filenames
+        module = load_module(*given)
+        self.task = make_task(spec, load_for_job(*given, module), module, load_backend().compile)
         self.ledger: Ledger | None = None
         if spec.privacy:
             from gradrail._accounting import open_ledger  # SciPy takes a second to import

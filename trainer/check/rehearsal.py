@@ -2,39 +2,40 @@
 
 import math
 import shutil
-import traceback
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import chain, repeat
 from pathlib import Path
 
-import keras
 import numpy as np
 
 from gradrail._checks import CheckOrder, Rehearsal
 from gradrail._files import describe_file
 from gradrail._protocol import (
-    MODEL_FILE,
     STATE_FILE,
     Assignment,
     Block,
     Commands,
     Ended,
     Message,
+    ModelOrder,
     SampleOrder,
     Start,
 )
 from gradrail._spec.documents import merge
+from gradrail._spec.uploads import CODE_FILE
 from gradrail.resources import Dataset
 
 from ..checkpoints import format2
 from ..data.tables.columns import TableEncoding
 from ..data.text import Tokens
+from ..errors import InputError
 from ..failures import summary
 from ..loop.train import train
-from ..results.orders import run_order
+from ..results.orders import predictor_for, run_order
 from ..results.predictions import write_predictions
+from ..user_code import mistakes
 from .job import JobUnderCheck
 
 _STEPS, _SAMPLES = 2, 8
@@ -68,12 +69,13 @@ def rehearse(order: CheckOrder, job: JobUnderCheck) -> Rehearsal:
         found.stages.append("restored")
 
         stages = "run its exported model"
-        found.stages.append(_run_model(order, job, last))
+        found.stages += _run_model(order, job, last)
     except _Failure as error:
         found.problem = f"The job could not {stages}: {str(error).rstrip('.')}."
     except Exception as error:
-        traceback.print_exc()
-        found.problem = f"The job could not {stages}: {summary(error)}."
+        mistakes.print_traceback(error)
+        cause = str(error) if isinstance(error, InputError) else mistakes.explain(error)
+        found.problem = f"The job could not {stages}: {cause or f'{summary(error)}.'}"
     return found
 
 
@@ -120,15 +122,24 @@ def _state(folder: Path) -> dict[str, bytes]:
     return arrays | {f"frame {step}": frame for step, frame in stored.frames.items()}
 
 
-def _run_model(order: CheckOrder, job: JobUnderCheck, folder: Path) -> str:
-    data = job.task.data
-    if job.spec.task == "classifier":
+def _run_model(order: CheckOrder, job: JobUnderCheck, folder: Path) -> list[str]:
+    data, task = job.task.data, job.spec.task
+    if CODE_FILE in order.filenames:
+        shutil.copy(order.folder / CODE_FILE, folder)
+    wanted = ModelOrder(
+        folder=folder,
+        out=folder / "predictions.csv",
+        spec=order.spec,
+        filenames=order.filenames,
+        worker_config=order.worker_config,
+    )
+    if task in ("classifier", "regression"):
         few = replace(data, examples=data.examples[np.arange(_SAMPLES)], names=())
-        model = keras.saving.load_model(folder / MODEL_FILE, compile=False)
-        write_predictions(folder / "predictions.csv", model, few)
-        return "predicted"
+        write_predictions(wanted.out, predictor_for(wanted, job.spec, data.encoding), few, task)
+        return ["predicted"]
+    if not any(folder.glob("samples.[nct]*")):  # it has no `sample`, or no characters to write
+        return []
     ending = {Tokens: "txt", TableEncoding: "csv"}.get(type(data.encoding), "npy")
-    wanted = SampleOrder(folder=folder, out=folder / f"drawn.{ending}", count=_SAMPLES, seed=0)
-    wanted.network, wanted.plugins = order.spec["model"].get("name"), order.worker_config.plugins
-    run_order(wanted)
-    return "sampled"
+    wanted.out = folder / f"drawn.{'npy' if task == 'custom' else ending}"
+    run_order(SampleOrder(**dict(wanted), count=_SAMPLES, seed=0))
+    return ["sampled"]

@@ -23,8 +23,8 @@ def resume(path: Path, fresh: State, now: CheckpointMetadata) -> tuple[State, St
     stored = _open(path, now)
     if stored.metadata.data_version != now.data_version:
         raise InputError(
-            "The files at `data.uri` have changed since the job began, so it cannot go on as it "
-            "would have. Fork it to train on them as they are now."
+            "The files at `data.uri`, or the examples of `dataset()`, have changed since the job "
+            "began, so it cannot go on as it would have. Fork it to train on them as they are now."
         )
     for network, then in stored.metadata.networks.items():
         pair = then, now.networks[network]

@@ -1,11 +1,55 @@
 """The private parts of Keras that the trainer relies on, each because Keras has no public way."""
 
+import inspect
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial, wraps
+from typing import Any, NamedTuple
 
 import keras
+from keras.layers import BatchNormalization, Layer
+from keras.src import backend
 from keras.src.backend.common import global_state
+
+from .state import Tensor
+
+_RANDOM_FUNCTIONS = (
+    *("normal", "truncated_normal", "uniform", "randint", "categorical", "dropout"),
+    *("shuffle", "gamma", "beta", "binomial"),
+)
+
+
+class Overrides(NamedTuple):
+    """What a forward pass does in place of Keras's own behaviour."""
+
+    training: bool
+    """The mode of any layer or model that is called without one."""
+    draw: Callable[[Callable[..., Tensor], dict[str, Any]], Tensor]
+    """Takes a function of `keras.random` and its arguments, unless its seed is a fixed number."""
+    moments: Callable[[Tensor, tuple[int, ...], Tensor | None], tuple[Tensor, Tensor]] | None
+    """Gives batch normalisation its mean and variance, from its inputs, axes and mask."""
+    note_losses_read: Callable[[], None]
+    """Is called when `losses` of a layer or model is read."""
+
+
+_overrides: ContextVar[Overrides | None] = ContextVar("overrides", default=None)
+
+
+@contextmanager
+def overridden(overrides: Overrides) -> Iterator[None]:
+    """Applies to this thread only. Elsewhere, Keras behaves as it always does."""
+    token = _overrides.set(overrides)
+    try:
+        yield
+    finally:
+        _overrides.reset(token)
+
+
+def logits_behind(probabilities: Tensor) -> Tensor | None:
+    """Returns the inputs of the softmax activation that gave this tensor, if one did."""
+    return getattr(probabilities, "_keras_logits", None)
 
 
 def sublayers(layer: keras.layers.Layer) -> list[keras.layers.Layer]:
@@ -35,3 +79,44 @@ def free_values(variables: Iterable[keras.Variable]) -> None:
     """
     for variable in variables:
         variable._value = None
+
+
+def _draw(original: Callable[..., Tensor], *arguments: Any, **named: Any) -> Tensor:
+    if overrides := _overrides.get():
+        given = inspect.signature(original).bind(*arguments, **named)
+        given.apply_defaults()
+        if isinstance(given.arguments["seed"], keras.random.SeedGenerator | None):
+            return overrides.draw(original, given.arguments)
+    return original(*arguments, **named)
+
+
+def _moments(original: Callable[..., Any], layer: Any, inputs: Tensor, mask: Tensor | None) -> Any:
+    if (overrides := _overrides.get()) and overrides.moments:
+        return overrides.moments(inputs, layer._reduction_axes, mask)
+    return original(layer, inputs, mask)
+
+
+def _call_context(original: Callable[..., Any], layer: Layer) -> Any:
+    """Keras makes a context for each outermost call, from which inner layers take their mode."""
+    context = original(layer)
+    if (overrides := _overrides.get()) and context.get_value("training") is None:
+        context.set_value("training", overrides.training)
+    return context
+
+
+def _losses(layer: Layer, original: Callable[[Layer], Any] = Layer.losses.fget) -> Any:
+    if overrides := _overrides.get():
+        overrides.note_losses_read()
+    return original(layer)
+
+
+def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    wrapped = partial(wrapper, original := getattr(owner, name))
+    setattr(owner, name, wraps(original)(lambda *given, **named: wrapped(*given, **named)))
+
+
+for _name in _RANDOM_FUNCTIONS:
+    _wrap(backend.random, _name, _draw)
+_wrap(BatchNormalization, "_moments", _moments)
+_wrap(Layer, "_get_call_context", _call_context)
+Layer.losses = property(_losses)

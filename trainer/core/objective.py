@@ -1,11 +1,13 @@
 """What an engine needs to know about a task: its networks, their losses and their order."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
+from keras import ops
+
 from .state import Arrays, Hyperparams, ModelVariables, Tensor
-from .stateless import StatelessModel
+from .stateless import Forward, StatelessModel
 
 # By the network's name.
 Variables = Mapping[str, ModelVariables]
@@ -27,7 +29,7 @@ class StepRng(Protocol):
         """Returns values in [0, 1), as [batches, examples, *shape]."""
 
     def seeds(self, purpose: str, batches: int, count: int) -> Tensor:
-        """Returns seeds for layers such as dropout, as [batches, examples, count, 2]."""
+        """Returns `ExampleRng`'s seeds for `count` passes, as [batches, examples, count, 4]."""
 
 
 class LossOutput(NamedTuple):
@@ -35,6 +37,51 @@ class LossOutput(NamedTuple):
     """A float32 value for each example: `loss`, and other metrics under their reported names."""
     layer_state: Arrays
     """Of the network that is being updated, after its forward pass."""
+    assigned_params: Arrays = {}  # noqa: RUF012
+    """Its trainable weights that the forward pass has set. The update starts from these."""
+
+    @classmethod
+    def of(cls, metrics: dict[str, Tensor], forward: Forward, name: str) -> "LossOutput":
+        """Adds what the network's regularisers cost to each example's loss, and reports it."""
+        if (penalty := forward.regularization) is not None:
+            each = ops.broadcast_to(penalty, metrics["loss"].shape)
+            metrics = metrics | {"loss": metrics["loss"] + each, name: each}
+        return cls(metrics, forward.layer_state, forward.assigned_params)
+
+
+class Sharing(NamedTuple):
+    is_whole: bool
+    """True if each replica computes the whole batch, and weighs only its own examples."""
+    sums_statistics: bool
+    micro_batch_size: int | None
+
+
+class Coupling(NamedTuple):
+    """How a batch's examples depend on each other. Each is a phrase for a message, or empty."""
+
+    batch_statistics: str = ""
+    """Layers take statistics over the batch, which replicas must sum through a `BatchShare`."""
+    batch_means: str = ""
+    """A term of the loss is a mean over the examples at hand, so these may have no padding."""
+    whole_batch: str = ""
+    """The examples are mixed in some other way, so the batch cannot be split."""
+
+    @property
+    def mixes_examples(self) -> str:
+        return self.batch_statistics or self.whole_batch
+
+    @classmethod
+    def of_all(cls, couplings: "Iterable[Coupling]") -> "Coupling":
+        return cls(*(max(phrases) for phrases in zip(*couplings, strict=True)))
+
+    def sharing(self, batch_rows: int, replicas: int, micro_batch_size: int | None) -> Sharing:
+        """Returns the cheapest way to cut a batch that leaves its update as it is."""
+        is_whole = bool(self.whole_batch or (self.batch_means and batch_rows % replicas))
+        if self.batch_means and micro_batch_size:
+            rows = batch_rows if is_whole else batch_rows // replicas
+            micro_batch_size = max(n for n in range(1, micro_batch_size + 1) if rows % n == 0)
+        sums_statistics = bool(self.batch_statistics) and replicas > 1 and not is_whole
+        return Sharing(is_whole, sums_statistics, micro_batch_size)
 
 
 class Objective(ABC):
@@ -48,8 +95,7 @@ class Objective(ABC):
     """
     ema_decay: dict[str, float]
     """The networks whose weights are also kept as an exponential moving average."""
-    needs_whole_batch: bool = False
-    """True if the batch cannot be split, because an example's loss depends on the others in it."""
+    coupling: Coupling = Coupling()
     accepts_per_example_params: bool = False
     """True if `loss_and_metrics` also takes a copy of each weight for each example, stacked.
 
@@ -77,7 +123,8 @@ class Objective(ABC):
         self, network: str, hyperparams: Hyperparams
     ) -> Callable[[Arrays], Arrays] | None:
         """Returns a function to apply to the network's weights after each update, if any."""
-        return None
+        model = self.networks[network]
+        return model.constrained if model.has_constraints else None
 
     def param_metrics(
         self, network: str, params: Arrays, hyperparams: Hyperparams

@@ -1,13 +1,16 @@
-"""A Keras model as a pure function of its named weights, its inputs and a seed."""
+"""A Keras model as a pure function of its named weights, its inputs and its seeds."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 from keras import ops
+from keras.layers import Dropout
 
-from .keras_internals import free_values, sublayers
+from .batch_share import current_share
+from .example_rng import Draw, ExampleRng
+from .keras_internals import Overrides, free_values, overridden, sublayers
 from .state import Arrays, ModelVariables, Tensor
 
 
@@ -39,46 +42,95 @@ def reported_layers(model: keras.layers.Layer) -> dict[str, keras.layers.Layer]:
     return found
 
 
+class Forward(NamedTuple):
+    """What came of running a model."""
+
+    outputs: Any
+    regularization: Tensor | None
+    """The sum of what its regularisers and `add_loss` add to the loss, if it has any."""
+    layer_state: Arrays
+    assigned_params: Arrays
+    """The trainable weights that its layers have set, as `SpectralNormalization` does."""
+    draws: list[Draw]
+
+
 class StatelessModel:
     """The engine owns the weights and passes them in. The Keras model holds only the first ones."""
 
-    def __init__(self, model: keras.Model, example_inputs: Any = None) -> None:
-        """With `example_inputs`, a trial call finds the non-trainable weights that it updates.
+    def __init__(self, model: keras.Model, trial: Callable[[], Any] | None = None) -> None:
+        """`trial` calls the model on a few examples. That shows which non-trainable weights it
+        updates, and whether it draws random numbers.
 
-        Without them, all non-trainable weights are taken as frozen.
+        Without it, all non-trainable weights are taken as frozen.
         """
-        self.keras_model, self._names = model, _weight_names(model)
-        fixed = self._by_name(model.non_trainable_weights)
-        self.draws_random_numbers = len(fixed) < len(model.non_trainable_variables)
-        self.initial = ModelVariables(self._by_name(model.trainable_variables), fixed, {})
-        if fixed and example_inputs is not None:
-            before = {name: ops.copy(weight) for name, weight in fixed.items()}
-            given = ModelVariables(self.initial.params, {}, before)
-            _, after = self(given, example_inputs, ops.convert_to_tensor([0, 0], "int32"))
-            # A weight that the call did not assign comes back as the very same tensor.
-            changing = {name: fixed.pop(name) for name in before if after[name] is not before[name]}
-            self.initial = self.initial._replace(layer_state=changing)
+        self.keras_model = model
+        layers = named_layers(model).values()
+        self.draws_random_numbers = any(isinstance(it, Dropout) and it.rate for it in layers)
+        self.shared_draws: Collection[Draw] = ()
+        """The random draws that are not one for each example."""
+        assigned = set[int]()
+        if trial:
+            rng = ExampleRng(ops.zeros((1, 4), "int32"))
+            with (
+                _Scope() as scope,
+                overridden(Overrides(True, rng.draw, None, scope.note_losses_read)),
+            ):
+                trial()
+            assigned, self.draws_random_numbers = scope.assigned, bool(rng.draws)
+        self._names = _weight_names(model)
+        fixed = model.non_trainable_weights
+        self.initial = ModelVariables(
+            self._by_name(model.trainable_weights),
+            self._by_name([weight for weight in fixed if id(weight) not in assigned]),
+            self._by_name([weight for weight in fixed if id(weight) in assigned]),
+        )
 
     def __call__(
-        self, variables: ModelVariables, inputs: Any, seed: Tensor | None = None
-    ) -> tuple[Tensor, Arrays]:
-        """Runs the model in training mode, and returns its float32 outputs and new layer state.
+        self, variables: ModelVariables, inputs: Any, seeds: Tensor | None = None
+    ) -> Forward:
+        """Runs the model in training mode. Its one output comes back as float32."""
+        return self.run(variables, lambda: ops.cast(self.keras_model(inputs), "float32"), seeds)
 
-        `seed` is two integers, and is needed if the model draws random numbers.
+    def run(
+        self,
+        variables: ModelVariables,
+        function: Callable[[], Any],
+        seeds: Tensor | None = None,
+        *,
+        training: bool = True,
+        as_in_fit: bool = False,
+    ) -> Forward:
+        """Calls `function`, in which the Keras model and its layers have these variables.
+
+        `seeds` are `ExampleRng`'s, and are needed if anything draws random numbers. With
+        `as_in_fit`, a trainable weight that a layer sets is taken to have had that value all along,
+        as in Keras's `fit`. Otherwise the gradient flows through how it was set.
         """
-        model, given = self.keras_model, variables.frozen | variables.layer_state
-        names = [self._names.get(id(variable)) for variable in model.non_trainable_variables]
-        others = [
-            # A variable that is no weight is a layer's `SeedGenerator`. Each gets its own seed.
-            given[name] if name else ops.cast(ops.bitwise_xor(seed, [number, 0]), variable.dtype)
-            for number, (name, variable) in enumerate(
-                zip(names, model.non_trainable_variables, strict=True), start=1
-            )
-        ]
-        params = [variables.params[name] for name in self.initial.params]
-        outputs, updated = model.stateless_call(params, others, inputs, training=True)
-        after = dict(zip(names, updated, strict=True))
-        return ops.cast(outputs, "float32"), {name: after[name] for name in variables.layer_state}
+        rng, share = ExampleRng(seeds, self.shared_draws), current_share()
+        scope = _Scope(self.values_for(self.keras_model, variables), as_in_fit)
+        moments = share.moments if share else None
+        with scope, overridden(Overrides(training, rng.draw, moments, scope.note_losses_read)):
+            outputs = function()
+        value, params = scope.get_current_value, self.initial.params
+        penalties = [*scope.losses]
+        penalties += [w.regularizer(value(w)) for w in params.values() if w.regularizer is not None]
+        is_penalised = penalties and not scope.were_losses_read
+        return Forward(
+            outputs,
+            sum(ops.sum(ops.cast(it, "float32")) for it in penalties) if is_penalised else None,
+            {name: value(self.initial.layer_state[name]) for name in variables.layer_state},
+            {name: value(w) for name, w in params.items() if as_in_fit and id(w) in scope.assigned},
+            rng.draws,
+        )
+
+    def constrained(self, params: Arrays) -> Arrays:
+        """Applies each weight's Keras constraint."""
+        rules = {name: weight.constraint for name, weight in self.initial.params.items()}
+        return {name: rules[name](it) if rules[name] else it for name, it in params.items()}
+
+    @property
+    def has_constraints(self) -> bool:
+        return any(weight.constraint for weight in self.initial.params.values())
 
     def free_initial_params(self) -> None:
         """Call this once the engine has them, or they would stay in memory as a stale copy."""
@@ -126,6 +178,26 @@ class StatelessModel:
 
     def _by_name(self, weights: Sequence[keras.Variable]) -> Arrays:
         return {self._names[id(weight)]: weight for weight in weights}
+
+
+class _Scope(keras.StatelessScope):  # type: ignore[misc]
+    """Also notes which variables are assigned, and whether `model.losses` is read."""
+
+    def __init__(self, values: Any = None, as_in_fit: bool = False) -> None:
+        super().__init__(values, collect_losses=True)
+        self._as_in_fit, self.assigned, self.were_losses_read = as_in_fit, set[int](), False
+
+    def add_update(self, update: tuple[keras.Variable, Tensor]) -> None:
+        variable, value = update
+        self.assigned.add(id(variable))
+        if self._as_in_fit and variable.trainable:
+            old = self.get_current_value(variable)
+            value = ops.stop_gradient(value) + (old - ops.stop_gradient(old))
+        super().add_update((variable, value))
+
+    def note_losses_read(self) -> None:
+        """A loss that reads them adds them itself, so they must not be added again."""
+        self.were_losses_read = True
 
 
 def _weight_names(model: keras.Model) -> dict[int, str]:

@@ -35,6 +35,8 @@ class BatchGradient(NamedTuple):
     """The means of `loss` and of the task's other metrics. A private network has none."""
     layer_state: Arrays
     """As the forward pass left it."""
+    params: Arrays = {}  # noqa: RUF012
+    """All the trainable weights as it left them, if it has set any."""
 
 
 class Proposal(NamedTuple):
@@ -115,7 +117,8 @@ def apply_update(
     If anything is not finite, or a spike is to be skipped, the next state is the old one. All
     replicas call this with the same arguments, so they all decide alike.
     """
-    proposal = propose_update(rule, state, batch.gradients, learning_rate, clip_threshold)
+    start = state._replace(params=batch.params or state.params)
+    proposal = propose_update(rule, start, batch.gradients, learning_rate, clip_threshold)
     _, norm, clipped, unconstrained, slots, _, count = proposal
     params = constrain(unconstrained) if constrain else unconstrained
     proposed = NetworkState(

@@ -16,6 +16,7 @@ from gradrail._spec.data import Data
 from ..errors import InputError
 from .archives import Archive, File, gunzip, report_damage
 from .encoding import Array
+from .labels import Labels, NoLabels, wants_classes
 
 EXAMPLE_NAMES = ("images", "image", "image/encoded", "x", "x_train", "train_images", "data")
 LABEL_NAMES = ("labels", "label", "image/class/label", "y", "y_train", "train_labels", "target")
@@ -65,7 +66,13 @@ def read_arrays(archive: Archive, config: Data) -> Arrays:
     labels = None
     if config.conditional or config.label:
         fitting = [n for n in arrays if n != name and arrays[n].shape[:1] == arrays[name].shape[:1]]
-        labels = arrays[choose("label", config.label, arrays, fitting, LABEL_NAMES, archive.name)]
+        chosen = [
+            arrays[choose("label", given, arrays, fitting, LABEL_NAMES, archive.name)]
+            for given in [config.label_name, *config.label_names[1:]]
+        ]
+        if len({labels.shape[:1] for labels in chosen}) > 1:
+            raise InputError(f"data.label: those arrays of {archive.name} differ in length.")
+        labels = np.column_stack(chosen) if chosen[1:] else chosen[0]
     return Arrays(f"{name} in {archive.name}", arrays[name], labels)
 
 
@@ -85,9 +92,9 @@ def choose(
     known = [name for wanted in usual for name in fitting if name.lower() == wanted]
     if len(fitting) == 1 or known:
         return next(iter(known or fitting))
-    what = "classes" if field == "label" else "examples"
+    what = "labels" if field == "label" else "examples"
     if not fitting:
-        raise InputError(
+        raise (NoLabels if field == "label" else InputError)(
             f"{source} has no {what}. It holds: {', '.join(names)[:500] or 'nothing'}."
         )
     raise InputError(
@@ -126,29 +133,33 @@ def checked_examples(arrays: Arrays, exclude: Sequence[int] = ()) -> Array:
     return examples
 
 
-def checked_labels(arrays: Arrays, exclude: Sequence[int] = ()) -> Array:
+def checked_labels(arrays: Arrays, config: Data) -> Labels:
     source, examples, labels = arrays
     if labels is None:
-        raise InputError(
+        raise NoLabels(
             f"{source} has no labels, which this job needs. Use an `.npz` or a folder "
             "that holds them too."
         )
-    if labels.ndim == 2 and labels.shape[1] > 1 and np.isin(labels, (0, 1)).all():
+    is_classes = wants_classes(config) or labels.dtype.kind in "SU"
+    if is_classes and labels.ndim == 2 and labels.shape[1] > 1 and np.isin(labels, (0, 1)).all():
         labels = labels.argmax(axis=1) if (labels.sum(axis=1) == 1).all() else labels
-    if labels.shape not in [(len(examples),), (len(examples), 1)]:
+    if labels.shape[:1] != (len(examples),) or (is_classes and labels.size != len(examples)):
         raise InputError(
             f"The labels of {source} have the shape {labels.shape}. There must be one for each "
             f"of its {len(examples):,} examples."
         )
+    if not is_classes:
+        return Labels.read(labels, source, config)
     if labels.dtype.kind == "f":
-        labels = np.where(np.isin(np.arange(len(labels)), exclude), 0, labels.ravel())
+        labels = np.where(np.isin(np.arange(len(labels)), config.exclude), 0, labels.ravel())
         if not (np.isfinite(labels) & (labels == np.rint(labels))).all():
             raise InputError(
-                f"The labels of {source} are not all whole numbers. If they are a quantity, group "
-                "its values into a few ranges."
+                f"The labels of {source} are not all whole numbers. If they are a quantity, use "
+                "`task: regression`."
             )
         labels = labels.astype(np.int64)
-    return labels.ravel().astype(str) if labels.dtype.kind == "S" else labels.ravel()
+    labels = labels.ravel().astype(str) if labels.dtype.kind == "S" else labels.ravel()
+    return Labels.read(labels, source, config)
 
 
 def _read_idx(file: File) -> Array:

@@ -14,11 +14,8 @@ import numpy as np
 from gradrail._protocol import Spend
 
 from .dataset import Dataset
-from .encoding import Array, Random
+from .encoding import Array, Batch, Random
 
-# A batch has `examples`, encoded for the networks; `labels`, if the job uses classes; and with
-# privacy `present`, which is false for padding.
-Batch = dict[str, Array]
 _STEPS_AHEAD = 4
 
 
@@ -69,10 +66,9 @@ class Poisson(NamedTuple):
 
 def encode_batches(data: Dataset, indices: Array, random: Random) -> Batch:
     """`indices` are [batches, rows], and so are the first axes of the result."""
-    examples = data.encoding.encode(data.take(indices.ravel(), random), random)
-    batch: Batch = {"examples": examples.reshape(*indices.shape, *data.shape)}
-    labels = data.labels_of(indices)
-    return batch if labels is None else {**batch, "labels": labels}
+    examples, labels = data.take(indices.ravel(), random), data.labels_of(indices.ravel())
+    batch = data.encoding.batch(examples, labels, random)
+    return {name: rows.reshape(*indices.shape, *rows.shape[1:]) for name, rows in batch.items()}
 
 
 def make_batches(data: Dataset, order: Epochs | Poisson, per_step: int) -> "Batches":
@@ -84,7 +80,8 @@ class Batches:
     def __init__(self, data: Dataset, order: Epochs | Poisson, per_step: int) -> None:
         self._data, self._order, self._per_step = data, order, per_step
         self._training = data.training
-        self.bytes_per_step = 4 * per_step * order.rows * int(np.prod(data.shape))
+        one = data.encoding.trial_batch(1, np.random.default_rng(0))
+        self.bytes_per_step = per_step * order.rows * sum(it.nbytes for it in one.values())
 
     def for_steps(self, steps: range) -> Batch:
         """Returns the steps' batches, as arrays of shape [steps, batches in a step, rows, ...]."""

@@ -3,11 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
-
-from gradrail._spec.data import MAX_CLASSES
 
 from ..errors import InputError
 from .encoding import Array, Encoding, Random
@@ -46,34 +44,12 @@ def with_gaps(rows: Array, kept: Array, count: int) -> Array:
     return whole
 
 
-class Labels(NamedTuple):
-    indices: Array
-    classes: dict[str, int]
-
-    @classmethod
-    def of(
-        cls, values: Sequence[Any] | Array, source: str, exclude: Sequence[int] = ()
-    ) -> "Labels":
-        """Returns the values as class indices, with the classes sorted by number or name."""
-        kept = kept_indices(len(values), exclude, source)
-        names, indices, counts = np.unique(
-            np.asarray(values)[kept], return_inverse=True, return_counts=True
-        )
-        if len(names) > MAX_CLASSES:
-            raise InputError(
-                f"{source} has {len(names):,} classes, above the limit of {MAX_CLASSES:,}. Check "
-                "`data.label`. If it is a quantity, group its values into a few ranges."
-            )
-        classes = dict(zip(map(str, names), counts.tolist(), strict=True))
-        return cls(with_gaps(indices.astype(np.int32), kept, len(values)), classes)
-
-
 @dataclass(frozen=True)
 class Dataset:
     examples: Examples
     encoding: Encoding
     labels: Array | None = None
-    """If the job uses classes, each example's index among the encoding's classes."""
+    """Each example's index among the encoding's classes or, if that has none, its numbers."""
     holdout: float = 0.0
     augment: Callable[[Array, Random], Array] | None = None
     version: str = ""
@@ -91,6 +67,7 @@ class Dataset:
     """The encoding is fitted without the strays among these, and no evaluation sees them."""
     limits: tuple[Any, Any] | None = None
     """The lowest and highest values to train on, if strays are capped."""
+    label_limits: tuple[Any, Any] | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -118,6 +95,9 @@ class Dataset:
 
     def excluding(self, indices: Sequence[int]) -> "Dataset":
         return replace(self, excluded=indices) if list(indices) != list(self.excluded) else self
+
+    def uncapped(self) -> "Dataset":
+        return replace(self, limits=None, label_limits=None)
 
     def without_strays(self, indices: Array) -> Array:
         return indices[~np.isin(indices, self.strays)]
@@ -152,4 +132,7 @@ class Dataset:
         return source.take(indices, np.random.default_rng(0)), source.labels_of(indices)
 
     def labels_of(self, indices: Array) -> Array | None:
-        return None if self.labels is None else self.labels[indices]
+        if self.labels is None:
+            return None
+        labels: Array = self.labels[indices]
+        return labels.clip(*self.label_limits) if self.label_limits else labels

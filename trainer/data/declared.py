@@ -9,6 +9,7 @@ from gradrail._spec import data as spec
 from ..errors import InputError
 from .dataset import Dataset
 from .encoding import Encoding, Pixels, Points
+from .labels import wants_classes
 from .tables.columns import QUANTILES, Column, TableEncoding
 
 _SHARE_UNITS = 1_000_000
@@ -32,11 +33,12 @@ def declared_arrays(data: Dataset, config: spec.Data) -> Encoding:
 
 
 def declared_table(config: spec.Data) -> TableEncoding:
-    label, classes = config.label if config.conditional else None, _classes(config)
+    classes, targets = _classes(config), config.label_names if config.conditional else []
+    label = config.label_name if config.conditional and wants_classes(config) else None
     columns = [
         _column(name, wanted)
         for name, wanted in config.columns.items()
-        if wanted.type != "ignore" and name.casefold() != str(label).casefold()
+        if wanted.type != "ignore" and name.casefold() not in map(str.casefold, targets)
     ]
     columns += [Column(name=label, type="categorical", values=list(classes))] if label else []
     return TableEncoding.of(columns, label, classes, "`data.columns`")
@@ -56,7 +58,7 @@ def _column(name: str, wanted: spec.Column) -> Column:
 
 
 def _classes(config: spec.Data) -> dict[str, int]:
-    if not config.conditional:
+    if not (config.conditional and config.classes):
         return {}
     shares = np.array(config.class_shares or [1] * len(config.classes))
     counts = np.ceil(shares / shares.sum() * _SHARE_UNITS).astype(int).tolist()

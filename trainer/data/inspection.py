@@ -7,10 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gradrail._spec import Spec
-from gradrail._spec.classifier import ClassifierSpec
 
 from .dataset import Dataset
-from .encoding import Array, Pixels, Points
+from .encoding import Array, Points
 from .outliers import Outliers, strays_among
 from .tables.columns import TableEncoding
 
@@ -18,6 +17,7 @@ _MAX_REPORTED = 3
 # Fewer numeric labels than this may well be grades or ratings.
 _MIN_FRACTIONS, _MIN_INTEGERS = 12, 21
 _LEAK_AGREEMENT, _LEAK_EXAMPLES = 0.98, 10_000
+_LEAK_CORRELATION, _LEAK_LEAST_EXAMPLES = 0.9999, 50
 _DONE = {
     "cap": "Training sees them capped at that range. Correct them, or leave the examples "
     "out with `data.exclude`.",
@@ -40,8 +40,11 @@ def inspect(spec: Spec, data: Dataset) -> list[Finding]:
     found = [*_far_out_values(data, _DONE[spec.guard.on_bad_example])]
     if data.test:
         found += _far_out_values(data.test, "Those examples are left out of the evaluation.")
-    if isinstance(spec, ClassifierSpec) and not isinstance(data.encoding, Pixels):
-        found += [*_continuous_label(data, spec.data.label), *_copy_of_the_label(data)]
+    if isinstance(data.encoding, Points | TableEncoding):
+        if spec.task == "classifier":
+            found += [*_continuous_label(data, spec.data.label_name), *_copy_of_the_label(data)]
+        elif spec.task == "regression":
+            found += _copy_of_a_target(data)
     return found
 
 
@@ -79,8 +82,8 @@ def _continuous_label(data: Dataset, name: str | None) -> Iterator[Finding]:
         yield Finding(
             f"The label{f' `{name}`' if name else ''} looks like a quantity, and not like classes: "
             f"its {len(values):,} numbers from {values[0]:g} to {values[-1]:g} each became a "
-            "class, so a near miss counts as wholly wrong. Group the values into a few ranges, or "
-            "check `data.label`.",
+            "class, so a near miss counts as wholly wrong. Use `task: regression`, or check "
+            "`data.label`.",
             casts_doubt=True,
         )
 
@@ -116,6 +119,26 @@ def _copy_of_the_label(data: Dataset) -> Iterator[Finding]:
         else:
             yield _leak(data, place)
             return
+
+
+def _copy_of_a_target(data: Dataset) -> Iterator[Finding]:
+    """Finds a feature that puts the examples in the same order as a target does."""
+    indices = data.without_strays(np.random.default_rng(0).permutation(data.training))
+    examples, labels = data.examples[indices := indices[:_LEAK_EXAMPLES]], data.labels_of(indices)
+    assert labels is not None
+    if examples.shape[1] < 2 or len(examples) < _LEAK_LEAST_EXAMPLES:
+        return
+    features, targets = (_standard_ranks(columns) for columns in (examples, labels))
+    agreement = np.abs(features.T @ targets).max(axis=1) / len(examples)
+    if agreement.max() > _LEAK_CORRELATION:
+        yield _leak(data, int(agreement.argmax()))
+
+
+def _standard_ranks(columns: Array) -> Array:
+    from scipy.stats import rankdata  # it takes half a second to import
+
+    ranks = rankdata(columns, axis=0)
+    return np.asarray((ranks - ranks.mean(axis=0)) / np.maximum(ranks.std(axis=0), 1e-9))
 
 
 def _leak(data: Dataset, place: int) -> Finding:

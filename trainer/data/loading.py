@@ -14,9 +14,10 @@ from ..errors import InputError
 from . import arrays, outliers
 from .archives import MAX_BYTES, Archive, File
 from .builtin import BUILTIN
-from .dataset import MIN_EXAMPLES, Dataset, Labels, kept_indices
+from .dataset import MIN_EXAMPLES, Dataset, kept_indices
 from .encoding import Array, Points
 from .images import in_memory, streamed
+from .labels import Labels
 from .locations import Listing, locate
 
 TableReader = Callable[[File, Data], Dataset]
@@ -47,7 +48,7 @@ def read(
     `rows` reads a table into known columns. Without it, the columns are inferred from the table.
     """
     if config.builtin:
-        return _from_arrays(BUILTIN[config.builtin](), config)
+        return from_arrays(BUILTIN[config.builtin](), config)
     listing = listing_of(config, worker_config, upload, name)
     data = _from_listing(listing, config, worker_config.cache if config.uri else None, rows)
     return data if config.uri else replace(data, version="")
@@ -57,18 +58,21 @@ def load(
     config: Data, worker_config: WorkerConfig, upload: Path | None = None, name: str = ""
 ) -> Dataset:
     """Returns the data to train on, with an encoding fitted to it."""
-    data = read(config, worker_config, upload, name)
+    return for_training(read(config, worker_config, upload, name), config, config.uri or name)
+
+
+def for_training(data: Dataset, config: Data, source: str) -> Dataset:
     data = replace(data, holdout=config.holdout, excluded=config.exclude)
     if len(data.names) == 1:
         raise InputError(f"{data.names[0]} is a single picture. Give the folder that holds all.")
     if len(data.examples) < MIN_EXAMPLES:
         raise InputError(
-            f"{config.uri or name} has only {len(data.examples)} examples. Training needs at "
+            f"{source} has only {len(data.examples)} examples. Training needs at "
             f"least {MIN_EXAMPLES}, and does well from some thousands."
         )
     classes = ", ".join(data.encoding.classes)[:1000]
     print(
-        f"Training on {len(data.training):,} examples of shape {data.shape}, with "
+        f"Training on {len(data.training):,} examples of shape {data.encoding.input_shape}, with "
         f"{len(data.held_out):,} more held out.{f' Classes: {classes}.' if classes else ''}"
     )
     return data
@@ -102,11 +106,11 @@ def _from_file(file: File, config: Data, rows: TableReader | None) -> Dataset:
 
         return (rows or read_table)(_only_table(Archive(file)) if found == "zip" else file, config)
     if found not in ("zip", "npz"):
-        return _from_arrays(arrays.Arrays(file.name, arrays.read_array(file), None), config)
+        return from_arrays(arrays.Arrays(file.name, arrays.read_array(file), None), config)
     archive = Archive(file)
     has_pictures = any(name.lower().endswith(PICTURE_ENDINGS) for name in archive.names)
     if arrays.has_arrays(archive) and not has_pictures:
-        return _from_arrays(arrays.read_arrays(archive, config), config)
+        return from_arrays(arrays.read_arrays(archive, config), config)
     return in_memory.from_archive(archive, config)
 
 
@@ -120,12 +124,9 @@ def _only_table(archive: Archive) -> File:
     return archive.open(first)
 
 
-def _from_arrays(found: arrays.Arrays, config: Data) -> Dataset:
-    examples, labels = arrays.checked_examples(found, config.exclude), None
-    if config.conditional:
-        labels = Labels.of(
-            arrays.checked_labels(found, config.exclude), found.source, config.exclude
-        )
+def from_arrays(found: arrays.Arrays, config: Data) -> Dataset:
+    examples = arrays.checked_examples(found, config.exclude)
+    labels = arrays.checked_labels(found, config) if config.conditional else None
     kind = "images" if examples.ndim == 4 else "points"
     if config.kind not in (None, kind):
         raise InputError(f"{found.source} holds {kind}. Put them in one `.npy` or `.npz` file.")
@@ -156,5 +157,5 @@ def _from_points(points: Array, labels: Labels | None, source: str, config: Data
         classes=labels.classes if labels else {},
     )
     limits = (low, high) if outliers.strays_among(far_out) else None
-    indices = labels.indices if labels else None
-    return Dataset(points, encoding, indices, outliers=far_out, limits=limits)
+    values = labels.values if labels else None
+    return Dataset(points, encoding, values, outliers=far_out, limits=limits)

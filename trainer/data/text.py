@@ -16,7 +16,7 @@ from gradrail._text import MAX_TEXT_BYTES, pieces
 from ..errors import InputError
 from .archives import Archive, File, gunzip
 from .dataset import Dataset
-from .encoding import Array, Encoding, Random
+from .encoding import Array, Batch, Encoding, Random
 from .locations import Listing
 
 UNKNOWN = "\ufffd"
@@ -46,6 +46,9 @@ class Tokens(Encoding):
 
     def encode(self, examples: Array, random: Random) -> Array:
         return examples.astype(np.int32)
+
+    def _made_up_inputs(self, count: int, random: Random) -> Batch:
+        return {"examples": random.integers(self.size, size=(count, *self.shape), dtype=np.int32)}
 
     def meaning(self) -> dict[str, list[Any]]:
         return {"characters": list(self.vocabulary or ""), **super().meaning()}

@@ -48,7 +48,7 @@ class Probe:
         self._rows = spec.batch_size
         # It holds no more examples at once than one replica does in training.
         share = min(math.ceil(self._rows / replicas), spec.micro_batch_size or self._rows)
-        self.rows_at_once = self._rows if objective.needs_whole_batch else share
+        self.rows_at_once = self._rows if objective.coupling.mixes_examples else share
         self._measure = {n: compile(partial(self._norm_and_loss, n)) for n in objective.networks}
 
     def updates(self, step: Step) -> Iterator[Update]:
@@ -119,13 +119,14 @@ class Probe:
         total, loss = tree.map_structure(ops.zeros_like, variables[network].params), 0.0
         for start in range(0, self._rows, self.rows_at_once):
             some = rows_of(examples, range(start, min(start + self.rows_at_once, self._rows)))
-            metrics, layer_state = self._objective.loss_and_metrics(
+            metrics, layer_state, assigned = self._objective.loss_and_metrics(
                 network, variables, some, hyperparams
             )
             loss += ops.sum(metrics["loss"] / self._rows)
             gradients = self.differentiate(network, variables, some, hyperparams)
             total = tree.map_structure(ops.add, total, gradients)
-        return BatchGradient(total, {"loss": loss}, layer_state)
+        params = variables[network].params | assigned if assigned else {}
+        return BatchGradient(total, {"loss": loss}, layer_state, params)
 
     def _variables(self, state: State) -> Variables:
         networks = self._objective.networks

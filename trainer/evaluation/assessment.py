@@ -10,6 +10,10 @@ from ..data.encoding import Array
 
 # A difference counts once it is this many standard errors, which chance gives once in 740 times.
 SIGNIFICANT = 3.0
+# The shares of the trivial model's loss that a model must save to have learnt anything, and to have
+# learnt more than a little.
+_LEAST_GAIN, _SMALL_GAIN = 0.01, 0.05
+Learning = Literal["learnt", "partly", "behind", "unclear", "nothing"]
 
 
 class Estimate(NamedTuple):
@@ -41,7 +45,7 @@ class Flaw(NamedTuple):
 
 
 class Assessment(NamedTuple):
-    learning: Literal["learnt", "partly", "behind", "unclear", "nothing"]
+    learning: Learning
     """`learnt`: it beats the trivial model. `partly`: it does in its choices and not in its loss.
     `behind`: it does not, but it is near. `unclear`: too few examples were held out to tell."""
     comparison: str
@@ -53,3 +57,19 @@ class Assessment(NamedTuple):
     trivial: dict[str, float]
     """The trivial model's scores, by the names of the job's own."""
     flaws: Sequence[Flaw] = ()
+
+
+def by_loss_saved(
+    trivial: Array, losses: Array, scale: float | None = None
+) -> tuple[Learning, list[Flaw]]:
+    """Compares the losses example by example, as shares of `scale` or of the trivial model's."""
+    with np.errstate(invalid="ignore", over="ignore", divide="ignore"):
+        saved = Estimate.of((trivial - losses) / (scale or trivial.mean(dtype=float)))
+    if saved.at_least > 0 and saved.mean > _LEAST_GAIN:
+        slight = Flaw(
+            "That is only a little better. The data may say little about the target; if it "
+            "should, train for more steps or try another learning rate."
+        )
+        return "learnt", [slight] * (saved.mean < _SMALL_GAIN)
+    could_be_good = saved.mean > 0 and saved.at_most > 0.5
+    return "unclear" if could_be_good else "nothing", []

@@ -6,6 +6,7 @@ tuning or a stop reaches all at the same step, and a private job's secrets are d
 
 import io
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from ..engines.interface import Backend, Engine, StepInputs, UpdateMetrics
 from ..results.files import ENCODING
 from ..tasks import make_task
 from ..tasks.base import Task
+from ..user_code.loading import load_module
 
 
 class ChiefEngine(Engine):
@@ -63,7 +65,7 @@ class ChiefEngine(Engine):
         self._backend.broadcast(message.getvalue())
 
 
-def follow(assignment: Assignment, worker_config: WorkerConfig) -> Ended:
+def follow(assignment: Assignment, folder: Path, worker_config: WorkerConfig) -> Ended:
     """Trains on this host's part of the batches, until the chief dismisses it."""
     backend = load_backend()(assignment.accelerator, assignment.replicas, assignment.gang)
     spec = parse_spec(assignment.spec)
@@ -72,7 +74,8 @@ def follow(assignment: Assignment, worker_config: WorkerConfig) -> Ended:
         match str(arrays.pop("call")):
             case "begin":
                 data = Dataset(np.empty(0), ENCODING.validate_json(str(arrays["encoding"])))
-                task = make_task(spec, data, worker_config, backend.compile)
+                module = load_module(spec, worker_config, folder, assignment.filenames)
+                task = make_task(spec, data, module, backend.compile)
                 engine = backend.make_engine(task, spec, int(arrays["rows"]))
                 for network in task.networks.values():
                     network.free_initial_params()

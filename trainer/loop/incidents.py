@@ -2,7 +2,6 @@
 
 import traceback
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -46,8 +45,7 @@ class Investigator:
         case = self._case(Incident(1, self._spec.networks[0], {}, "none"))
         strays = task.data.strays[: min(_WEIGHED_STRAYS, self._spec.batch_size)]
         case.indices[0, : len(strays)] = strays
-        uncapped = replace(task.data, limits=None)
-        batches = encode_batches(uncapped, case.indices, np.random.default_rng(0))
+        batches = encode_batches(task.data.uncapped(), case.indices, np.random.default_rng(0))
         case = case._replace(step=case.step._replace(batches=batches))
         found = Diagnosis(step=0, network=self._spec.networks[0], cause="data", message="")
         found = _attempted(partial(self._diagnostician.weigh_strays, case, len(strays)), found)

@@ -60,7 +60,8 @@ class Judge:
         self._warmup = max(spec.settings(n).optimizer.schedule.warmup_steps for n in spec.networks)
         trivial_loss = task.trivial_training_loss()
         self._loss = f"{spec.networks[0]}/loss"
-        self._trend = LossTrend(trivial_loss, state.trend) if trivial_loss else None
+        self._trend = None if trivial_loss is None else LossTrend(trivial_loss, state.trend)
+        self._fit_loss = task.fit_loss
         self.divergence: str | None = None
         """The reason, once a fall has lasted."""
 
@@ -79,7 +80,7 @@ class Judge:
     ) -> list[Alert]:
         """Takes in the next step, with its evaluation if it has one, and returns its alerts."""
         step, trend, state = metrics.step, self._trend, self.state
-        if trend and trend.observe(step, metrics.values[self._loss], is_last=is_last):
+        if trend and trend.observe(step, self._fit_loss(metrics.values), is_last=is_last):
             state.sound_through = step
         alerts = self._judge(step, evaluation, is_last) if evaluation else []
         # After the last step a fall cannot pass any more, so it need not have lasted.
@@ -221,8 +222,10 @@ class Judge:
             return "unknown", unknown, None
         trivial = self._trend.trivial_loss
         figures |= {self._loss: latest.mean, "trivial/loss": trivial}
-        losses = f"Its training loss is {latest.mean:.3g}, against {trivial:.3g} for guessing."
-        if is_due and not self._trend.has_learnt and latest.at_most > trivial * 0.99:
+        losses = (
+            f"Its training loss is {latest.mean:.3g}, against {trivial:.3g} with nothing learnt."
+        )
+        if is_due and not self._trend.has_learnt and latest.at_most > trivial - abs(trivial) / 100:
             return "ruined", f"It has learnt nothing. {losses} {_LEARN}", "not_learning"
         return "unknown", f"{losses} {unknown}", None
 

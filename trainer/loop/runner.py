@@ -13,7 +13,6 @@ import numpy as np
 from gradrail._protocol import MAX_BLOCK_STEPS, Assignment, Start, WorkerConfig
 from gradrail._spec import Spec
 from gradrail._spec.base import MAX_STEPS
-from gradrail._spec.networks import Custom
 
 from ..checkpoints import restore
 from ..checkpoints.manifest import describe
@@ -23,6 +22,7 @@ from ..data.sources import load_for_job
 from ..engines import load_backend
 from ..engines.interface import UpdateMetrics
 from ..tasks import make_task
+from ..user_code.loading import load_module
 from .anchors import Anchors
 from .feed import InputFeed
 from .gang import ChiefEngine
@@ -78,10 +78,11 @@ class StepRunner:
         accelerator, gang = assignment.accelerator, assignment.gang
         self.backend = load_backend()(accelerator, assignment.replicas, gang, worker_config.pod)
 
-        filenames = {file: dataset.filename for file, dataset in assignment.datasets.items()}
-        data = load_for_job(spec, worker_config, folder, filenames)
+        filenames = assignment.filenames
+        module = load_module(spec, worker_config, folder, filenames)
+        data = load_for_job(spec, worker_config, folder, filenames, module)
         self.backend.configure_threads(spec, data.shape)
-        self.task = make_task(spec, data, worker_config, self.backend.compile)
+        self.task = make_task(spec, data, module, self.backend.compile)
         self.budget = _privacy_budget(assignment, spec)
         self.last_allowed_step = self.budget.last_step if self.budget else MAX_STEPS
         self.feed = InputFeed(self.task, schedule, assignment.ledger)
@@ -187,7 +188,7 @@ class StepRunner:
             self.engine.dismiss()
 
     def _describe(self, spec: Spec) -> CheckpointMetadata:
-        is_custom, networks = isinstance(spec.model, Custom), self.task.networks
+        is_custom, networks = bool(spec.custom), self.task.networks
         return CheckpointMetadata(
             networks={
                 name: describe(model, is_custom=is_custom) for name, model in networks.items()

@@ -48,7 +48,7 @@ def train(
     """
     worker_config = worker_config or WorkerConfig()
     if assignment.rank:  # one of a gang's other hosts, which only computes what the chief sends
-        yield follow(assignment, worker_config)
+        yield follow(assignment, folder, worker_config)
         return
     if assignment.replay:
         yield Diagnosed(diagnosis=explain(assignment, folder, worker_config))

@@ -33,7 +33,7 @@ class LossTrend:
     @property
     def has_learnt(self) -> bool:
         best = self.state.best
-        return bool(best and best.at_most < (1 - _MIN_GAIN) * self.trivial_loss)
+        return bool(best and best.at_most < self.trivial_loss - _MIN_GAIN * abs(self.trivial_loss))
 
     @property
     def is_fallen(self) -> bool:
@@ -47,7 +47,7 @@ class LossTrend:
         """Returns True if this step ends a window in which the loss was near its best."""
         state = self.state
         if math.isfinite(loss):  # capped, so that one spike cannot spoil its window
-            state.losses.append(min(loss, 3 * self.trivial_loss))
+            state.losses.append(min(loss, self.trivial_loss + 2 * abs(self.trivial_loss)))
         if (step % _WINDOW_STEPS and not is_last) or len(state.losses) < _MIN_STEPS:
             return False
         state.latest, state.losses = Estimate.of(state.losses), []

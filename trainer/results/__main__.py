@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 from gradrail._protocol import PredictOrder, SampleOrder
 from gradrail.errors import GradrailError
 
+from ..user_code import mistakes
 from .orders import run_order
 
 if __name__ == "__main__":
@@ -19,6 +20,9 @@ if __name__ == "__main__":
             run_order(
                 TypeAdapter(SampleOrder | PredictOrder).validate_json(sys.stdin.buffer.read())
             )
-    except (GradrailError, OSError) as error:
-        sys.stdout.buffer.write(str(error).encode(errors="replace"))
+    except (Exception, SystemExit) as error:
+        mistake = None if isinstance(error, GradrailError) else mistakes.explain(error)
+        if not (mistake or isinstance(error, GradrailError | OSError)):
+            raise
+        sys.stdout.buffer.write((mistake or str(error)).encode(errors="replace"))
         sys.exit(2)

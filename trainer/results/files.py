@@ -10,24 +10,27 @@ import keras
 import numpy as np
 from pydantic import Field, TypeAdapter
 
-from gradrail._protocol import ENCODING_FILE, MODEL_FILE
+from gradrail._protocol import ENCODING_FILE, MODEL_FILE, WEIGHTS_FILE
 
 from ..data.encoding import Array, Encoding, Pixels, Points
 from ..data.tables.columns import Column, TableEncoding
 from ..data.tables.writing import write_csv, write_parquet
 from ..data.text import Tokens
+from ..data.unchanged import Unchanged
 from ..errors import InputError
 from . import pictures
+from .own_samples import are_examples, picture_of
 from .sampler import Sampler
 
 ENCODING: TypeAdapter[Encoding] = TypeAdapter(
-    Annotated[Pixels | Points | TableEncoding | Tokens, Field(discriminator="kind")]
+    Annotated[Pixels | Points | TableEncoding | Tokens | Unchanged, Field(discriminator="kind")]
 )
 _ENDINGS: dict[type[Encoding], tuple[str, ...]] = {
     Pixels: (".npy", ".png"),
     Points: (".npy", ".csv", ".png"),
     TableEncoding: (".csv", ".parquet", ".png"),
     Tokens: (".txt",),
+    Unchanged: (".txt",),
 }
 _MAX_PICTURE_VALUES = 50_000_000
 
@@ -42,8 +45,14 @@ def write_model(folder: Path, model: keras.Model, encoding: Encoding) -> None:
     (folder / ENCODING_FILE).write_text(encoding.model_dump_json(), "utf-8")
 
 
-def check_file(path: Path, encoding: Encoding, count: int) -> None:
-    endings = _ENDINGS[type(encoding)]
+def write_weights(folder: Path, model: keras.Model, encoding: Encoding) -> None:
+    model.save_weights(folder / WEIGHTS_FILE)
+    (folder / ENCODING_FILE).write_text(encoding.model_dump_json(), "utf-8")
+
+
+def check_file(path: Path, encoding: Encoding, count: int, *, is_own: bool = False) -> None:
+    """`is_own` is for the samples of a module, which may have any shape."""
+    endings = (".npy", ".png", ".csv", ".parquet") if is_own else _ENDINGS[type(encoding)]
     if path.suffix.lower() not in endings:
         raise InputError(
             f"This job's samples can be saved as {', '.join(endings)}, and not as `{path.suffix}`."
@@ -51,6 +60,29 @@ def check_file(path: Path, encoding: Encoding, count: int) -> None:
     most = _MAX_PICTURE_VALUES // math.prod(encoding.shape)
     if path.suffix.lower() == ".png" and count > most:
         raise InputError(f"One picture holds at most {most:,} of them. Use {endings[0]} for more.")
+
+
+def write_own_samples(path: Path, samples: Array, encoding: Encoding, seed: int) -> None:
+    """Writes what a module's `sample` has given."""
+    ending = path.suffix.lower()
+    if ending == ".npy":
+        with path.open("wb") as file:
+            np.save(file, samples, allow_pickle=False)
+    elif ending == ".png" and (picture := picture_of(samples, encoding)):
+        picture.save(path)
+    elif (
+        ending != ".png" and isinstance(encoding, TableEncoding) and are_examples(samples, encoding)
+    ):
+        write = write_csv if ending == ".csv" else write_parquet
+        write(path, encoding, [encoding.decode(samples, None, np.random.default_rng(seed))])
+    elif ending == ".csv" and samples.ndim == 2:
+        columns = [Column(name=f"x{n}", type="numeric") for n in range(samples.shape[1])]
+        cells = {column.name: values for column, values in zip(columns, samples.T, strict=True)}
+        write_csv(path, TableEncoding(shape=[len(columns)], columns=columns), [cells])
+    else:
+        raise InputError(
+            f"Samples of the shape {samples.shape[1:]} cannot be saved as `{ending}`. Use `.npy`."
+        )
 
 
 def write_samples(

@@ -12,17 +12,18 @@ from keras import ops
 from ..data.text import UNKNOWN, Tokens
 from ..errors import InputError
 from ..models.layers import disable_cudnn
+from ..models.predictors import as_logits
 
 
 class TextGenerator:
     def __init__(self, model: keras.Model, tokens: Tokens, compile: Callable[..., Any]) -> None:
-        """Compiles the next-token function with `compile`, the engine's `Backend.compile`."""
+        """Compiles the next-token function with `compile`, which should use XLA."""
         self.model, self._tokens, self._length = model, tokens, tokens.shape[0] - 1
         disable_cudnn(model)
         # The model is causal, so a short text can be padded at its end and every call has one
         # shape. A slice in place of `take` would make XLA recompile at each position.
         self._logits_at = compile(
-            lambda context, position: ops.take(model(context[None])[0], position, axis=0), xla=True
+            lambda context, position: ops.take(as_logits(model(context[None]))[0], position, axis=0)
         )
 
     def write(

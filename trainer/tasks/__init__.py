@@ -3,28 +3,32 @@
 from collections.abc import Callable
 from typing import Any
 
-from gradrail._protocol import WorkerConfig
 from gradrail._spec import Spec
 from gradrail._spec.size import check_size
 from gradrail.errors import SpecError
 
 from ..data.dataset import Dataset
 from ..errors import InputError
+from ..user_code.module import UserModule
 from .base import Compile, Task
 from .classifier import Classifier
+from .custom import CustomTask
 from .language_model import LanguageModel
+from .regression import Regression
 from .wgan.task import Wgan
 
-_TASKS: dict[str, Callable[[Any, Dataset, WorkerConfig, Compile], Task]] = {
+_TASKS: dict[str, Callable[[Any, Dataset, UserModule | None, Compile], Task]] = {
     "wgan": Wgan,
     "language_model": LanguageModel,
     "classifier": Classifier,
+    "regression": Regression,
+    "custom": CustomTask,
 }
 
 
-def make_task(spec: Spec, data: Dataset, worker_config: WorkerConfig, compile: Compile) -> Task:
+def make_task(spec: Spec, data: Dataset, module: UserModule | None, compile: Compile) -> Task:
     try:
         check_size(spec, data.shape)
     except SpecError as error:
         raise InputError(str(error)) from None
-    return _TASKS[spec.task](spec, data, worker_config, compile)
+    return _TASKS[spec.task](spec, data, module, compile)

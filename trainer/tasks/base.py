@@ -69,6 +69,10 @@ class Task(Objective):
         """Returns the training loss of the trivial model, if that loss shows what was learnt."""
         return None
 
+    def fit_loss(self, metrics: Mapping[str, float]) -> float:
+        """Returns the part of a step's loss that can be compared with the trivial model's."""
+        raise NotImplementedError
+
     def plain_layers(self) -> AbstractContextManager[object]:
         """Within this block the loss calls the networks' Keras layers, so they can be watched."""
         return nullcontext()

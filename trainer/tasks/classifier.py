@@ -2,29 +2,31 @@
 
 import json
 from collections.abc import Iterator
-from pathlib import Path
+from typing import Any
 
-import keras
 import numpy as np
 from keras import ops
 
-from gradrail._protocol import CONFUSION_FILE, WorkerConfig
+from gradrail._protocol import CONFUSION_FILE
 from gradrail._spec.base import suggest
 from gradrail._spec.classifier import ClassifierSpec
 
-from ..core.keras_internals import free_values
-from ..core.objective import Inputs, Variables
-from ..core.state import Arrays, ModelVariables, Tensor
+from ..core.keras_internals import logits_behind
+from ..core.objective import Inputs
+from ..core.state import ModelVariables, Tensor
 from ..data.dataset import Dataset
 from ..data.encoding import Array
 from ..errors import InputError
 from ..evaluation import classes
 from ..evaluation.assessment import Assessment, Estimate, Flaw
-from ..models.classifiers import classifier
-from ..models.layers import LayerFactory
-from ..results.files import write_model
+from ..models.coupling import Trial
+from ..models.custom import check_outputs
+from ..models.predictors import as_logits
+from ..user_code.module import UserModule
 from .base import Compile, EvalResult
-from .supervised import SupervisedTask
+from .cross_entropy import CrossEntropyTask, check_they_are_logits
+from .predictor import Predictor
+from .single import Each
 
 # A class is overlooked if under this share of its examples are found, given at least so many.
 _MIN_RECALL, _MIN_EXAMPLES = 0.1, 5
@@ -32,39 +34,38 @@ _MIN_RECALL, _MIN_EXAMPLES = 0.1, 5
 _TRIED_EXAMPLES, _TRIED_CLASSES = 50, 20
 
 
-class Classifier(SupervisedTask):
+class Classifier(CrossEntropyTask, Predictor):
     trivial_model = "guessing from the class shares"
 
     def __init__(
-        self, spec: ClassifierSpec, data: Dataset, worker_config: WorkerConfig, compile: Compile
+        self, spec: ClassifierSpec, data: Dataset, module: UserModule | None, compile: Compile
     ) -> None:
-        self._spec, make = spec, LayerFactory(spec.seed, spec.precision)
-        model = classifier(spec.model, data.encoding, make, deterministic=spec.deterministic)
-        super().__init__(spec, data, model)
         self._classes = list(data.encoding.classes)
         self.class_weights = _class_weights(spec, data.encoding.classes)
-        # It is lent the trained weights while it is saved, so that it needs no copy of them.
-        self._exported = self._build_for_export()
-        free_values(self._exported.weights)
+        if spec.class_weight and module and module.has("loss"):
+            raise InputError("class_weight: it would not reach your own `loss`. Weigh them there.")
+        super().__init__(spec, data, module, compile)
 
-    def predict(self, variables: ModelVariables, batch: Inputs) -> tuple[Tensor, Tensor, Arrays]:
-        logits, layer_state = self.model(variables, batch["examples"])
-        return logits[:, None], batch["labels"][:, None], layer_state
+    def predict(self, model: Any, batch: Inputs) -> tuple[Tensor, Tensor]:
+        return as_logits(model(self.arguments(batch)[0]))[:, None], batch["labels"][:, None]
+
+    def check_model(self, trial: Trial, title: str) -> None:
+        outputs = self.try_model(trial)
+        check_outputs(outputs, [(len(self._classes),)], title)
+        check_they_are_logits(as_logits(outputs), title)
+        self.ends_in_softmax = logits_behind(outputs) is not None
 
     def count_targets(self, data: Dataset) -> Array:
         assert data.labels is not None
         return np.bincount(data.labels[data.training], minlength=len(self._classes))
 
-    def compare(self, logits: Tensor, targets: Tensor) -> dict[str, Array]:
-        own = {"log_chances": ops.log_softmax(logits[:, 0]), "labels": targets[:, 0]}
-        return super().compare(logits, targets) | {n: np.asarray(x) for n, x in own.items()}
+    def details(self, logits: Tensor) -> dict[str, Tensor]:
+        return {"log_chances": ops.log_softmax(logits[:, 0])}
 
-    def complete(
-        self, result: EvalResult, each: dict[str, Array], variables: Variables
-    ) -> EvalResult:
+    def complete(self, result: EvalResult, each: Each, variables: ModelVariables) -> EvalResult:
         found = result.assessment
         assert found
-        labels, predicted = each["labels"], each["log_chances"].argmax(axis=1)
+        labels, predicted = each["targets"][:, 0], each["log_chances"].argmax(axis=1)
         confusion = classes.confusion_matrix(labels, predicted, len(self._classes))
         balanced, auc = (
             classes.balanced_accuracy(confusion),
@@ -90,7 +91,7 @@ class Classifier(SupervisedTask):
             files={CONFUSION_FILE: json.dumps(table).encode()},
         )
 
-    def _overlooked(self, confusion: Array, variables: Variables) -> list[str]:
+    def _overlooked(self, confusion: Array, variables: ModelVariables) -> list[str]:
         """Returns the classes that the model hardly ever finds.
 
         A rare class may have too few held-out examples to show it, so training examples are tried.
@@ -103,9 +104,9 @@ class Classifier(SupervisedTask):
             if not len(own):
                 continue
             given = self.data.take(own, np.random.default_rng(0)), self.data.labels_of(own)
-            for logits, _ in self.run_on(variables, *given):
-                hits[label] += np.count_nonzero(np.asarray(logits).argmax(axis=2) == label)
-            totals[label] += len(own)
+            is_hit = self.run_on(variables, self.eval_metrics, *given)["accuracy"]
+            hits[label] += np.count_nonzero(is_hit)
+            totals[label] += len(is_hit)
         is_overlooked = (totals >= _MIN_EXAMPLES) & (hits < _MIN_RECALL * totals)
         return [self._classes[label] for label in np.flatnonzero(is_overlooked)]
 
@@ -128,26 +129,13 @@ class Classifier(SupervisedTask):
             ruins=found.learning != "learnt" and len(overlooked) == len(counts) - 1,
         )
 
-    def export(self, variables: Variables, folder: Path) -> None:
-        with keras.StatelessScope(self.model.values_for(self._exported, variables["model"])):
-            write_model(folder, self._exported, self.data.encoding)
-
-    def _build_for_export(self) -> keras.Model:
-        """Returns a float32 model from the data's own units to a probability for each class."""
-        scale, offset = map(np.array, self.data.encoding.scale_and_offset)
-        scale = np.where(scale == 0, 1, scale)
-        inputs = keras.Input(self.data.shape, name="examples")
-        scaled = keras.layers.Rescaling((1 / scale).tolist(), (-offset / scale).tolist())(inputs)
-        network = classifier(self._spec.model, self.data.encoding, LayerFactory(0, "float32"))
-        return keras.Model(inputs, keras.layers.Softmax()(network(scaled)), name="model")
-
 
 def _class_weights(spec: ClassifierSpec, counts: dict[str, int]) -> Array | None:
     """`balanced` weights are scikit-learn's, whose mean over the examples is 1."""
     if spec.class_weight is None:
         return None
     if spec.class_weight == "balanced":
-        return sum(counts.values()) / (len(counts) * np.array([*counts.values()], np.float64))
+        return sum(counts.values()) / (len(counts) * np.array([*counts.values()], float).clip(1))
     weights = dict.fromkeys(counts, 1.0)
     spellings = {name.casefold(): name for name in counts} | {name: name for name in counts}
     for given, weight in spec.class_weight.items():

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 
-from gradrail._protocol import DATASET_FILE, WorkerConfig
+from gradrail._protocol import WorkerConfig
 from gradrail._spec import parse_spec
+from gradrail._spec.uploads import DATASET_FILE
 from gradrail.trainer.data.inspection import inspect
 from gradrail.trainer.data.outliers import in_column
 from gradrail.trainer.data.sources import load_for_job

@@ -6,9 +6,10 @@ import unicodedata
 import numpy as np
 import pytest
 
-from gradrail._protocol import DATASET_FILE, WorkerConfig
+from gradrail._protocol import WorkerConfig
 from gradrail._spec import parse_spec
 from gradrail._spec.data import BUILTIN_EXAMPLES
+from gradrail._spec.uploads import DATASET_FILE
 from gradrail.trainer.data.batches import Batches, Epochs
 from gradrail.trainer.data.builtin import BUILTIN
 from gradrail.trainer.data.sources import load_for_job

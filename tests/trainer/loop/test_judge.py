@@ -1,5 +1,6 @@
 """The judge, on made-up losses and evaluations."""
 
+from operator import itemgetter
 from types import SimpleNamespace
 
 import numpy as np
@@ -24,7 +25,11 @@ def evaluation(accuracy, learning=None, flaws=()):
 
 def follow(steps, loss=None, evaluations=None, noise=0.1, restart_at=None, doubts=()):
     """`loss` and `evaluations` are functions of the step. Returns the judge and its alerts."""
-    task = SimpleNamespace(guard_rules=GuardRules(), trivial_training_loss=lambda: loss and TRIVIAL)
+    task = SimpleNamespace(
+        guard_rules=GuardRules(),
+        trivial_training_loss=lambda: loss and TRIVIAL,
+        fit_loss=itemgetter("model/loss"),
+    )
     spec, random, alerts = parse_spec(tiny_classifier()), np.random.default_rng(0), []
     judge = Judge(task, spec, JudgeState(), doubts)
     for step in range(1, steps + 1):

@@ -14,6 +14,7 @@ from gradrail.trainer.engines import load_backend
 from gradrail.trainer.errors import InputError
 from gradrail.trainer.results.orders import run_order
 from gradrail.trainer.tasks import make_task
+from gradrail.trainer.user_code.loading import load_module
 from tests.support.data import read_builtin
 from tests.support.specs import tiny, untimed
 from tests.support.training import Run
@@ -56,7 +57,7 @@ def build(worker_config, **changes):
     return make_task(
         spec,
         read_builtin("digits", conditional=spec.data.conditional),
-        worker_config,
+        load_module(spec, worker_config, Path(), {}),
         load_backend().compile,
     )
 
@@ -107,7 +108,7 @@ def test_an_entry_point_registers_networks(tmp_path, monkeypatch):
     ("layers", "cause"),
     [
         ({"generator": "BatchNormalization()"}, "generator of `mine` has batch normalisation"),
-        ({"critic": "Dropout(0.1)"}, "critic of `mine` has a random layer"),
+        ({"generator": "Lambda(lambda x: x - x[:1])"}, "generator of `mine` mixes the examples"),
     ],
 )
 def test_a_batch_that_cannot_be_cut_refuses_micro_batches(plugin, layers, cause):
@@ -133,10 +134,10 @@ def test_an_exported_batch_norm_has_its_statistics_and_own_layers_need_the_plugi
     worker_config = plugin("Double(), Rescaling(1, 5), BatchNormalization(name='bn')")
     task, out = build(worker_config), tmp_path / "s.npy"
     task.export({name: net.initial for name, net in task.networks.items()}, tmp_path)
-    order = {"folder": tmp_path, "out": out, "count": 2000, "seed": 0, "label": None}
+    order = {"folder": tmp_path, "out": out, "count": 2000, "seed": 0, "spec": tiny(model=model())}
     with pytest.raises(InputError, match="Pass their file with --plugin"):
-        run_order(SampleOrder(**order, network="mine", plugins=[]))
-    run_order(SampleOrder(**order, network="mine", plugins=worker_config.plugins))
+        run_order(SampleOrder(**order))
+    run_order(SampleOrder(**order, worker_config=worker_config))
     np.testing.assert_allclose(np.load(out), np.load(tmp_path / "samples.npy"), atol=1e-5)
     exported = task._reporter._export.model
     [norm] = [
@@ -161,8 +162,8 @@ PRIVATE = {"privacy": {"epsilon": 3, "examples": 1797}, "lipschitz": "weight_cli
 def test_with_privacy_a_layer_that_couples_examples_is_refused(plugin):
     with pytest.raises(InputError, match="may affect no gradient but its own"):
         build(plugin(critic="BatchNormalization()"), **PRIVATE)
-    with pytest.raises(InputError, match="changes `sn/vector_u` as it runs"):
-        build(plugin(critic="SpectralNormalization(Dense(4), name='sn')"), **PRIVATE)
+    # Its state follows from the weights alone.
+    assert not any(build(plugin(critic="SpectralNormalization(Dense(4))"), **PRIVATE).coupling)
 
 
 @pytest.mark.long

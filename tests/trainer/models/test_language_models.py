@@ -19,7 +19,7 @@ def test_the_lstm_that_is_trained_is_keras_own_in_value_and_gradient():
         return ops.sin(3 * lstm.logits(config, params, ops.array(TOKENS), "float32"))
 
     def theirs(params):
-        outputs, _ = model(model.initial._replace(params=params), TOKENS, ops.array([0, 0]))
+        outputs = model(model.initial._replace(params=params), TOKENS).outputs
         return ops.sin(3 * outputs)
 
     np.testing.assert_allclose(ours(params), theirs(params), atol=3e-6)

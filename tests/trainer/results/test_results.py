@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from gradrail._protocol import SampleOrder, WorkerConfig
+from gradrail._protocol import SampleOrder
 from gradrail._spec import parse_spec
 from gradrail.trainer.engines import load_backend
 from gradrail.trainer.errors import InputError
@@ -39,7 +39,7 @@ def run(tmp_path_factory):
 @pytest.fixture
 def sample(run, tmp_path):
     def draw(name, count, seed=0, label=None):
-        order = {"count": count, "seed": seed, "label": label, "network": None, "plugins": []}
+        order = {"count": count, "seed": seed, "label": label, "spec": run.spec}
         run_order(SampleOrder(folder=run.folder / "600", out=tmp_path / name, **order))
         return tmp_path / name
 
@@ -109,7 +109,7 @@ def test_a_critic_that_has_learnt_the_training_set_by_heart_is_seen_to():
     def critic(images, labels):
         return tf.constant([3.0 if image.tobytes() in known else 1.0 for image in images.numpy()])
 
-    task = make_task(parse_spec(tiny()), data, WorkerConfig(), load_backend().compile)
+    task = make_task(parse_spec(tiny()), data, None, load_backend().compile)
     metrics = task._reporter.evaluate(task.networks["generator"].initial, critic).metrics
     assert (metrics["eval/critic_overfit"], metrics["eval/critic_gap"]) == (2, 0)
 

@@ -9,8 +9,9 @@ from sklearn import metrics
 from sklearn.utils.class_weight import compute_class_weight
 
 from gradrail import SpecError
-from gradrail._protocol import DATASET_FILE, PredictOrder
+from gradrail._protocol import PredictOrder
 from gradrail._spec import parse_spec
+from gradrail._spec.uploads import DATASET_FILE
 from gradrail.trainer.errors import InputError
 from gradrail.trainer.evaluation import classes
 from gradrail.trainer.results.orders import run_order
@@ -24,8 +25,8 @@ UPLOAD = {"builtin": None, "dataset": "0"}
 def predict(run, path):
     folder = run.folder / str(run.steps[-1]["step"])
     shutil.copy(path, folder / DATASET_FILE)
-    data = parse_spec(run.spec).data.model_dump(mode="json")
-    run_order(PredictOrder(folder=folder, out=folder / "p.csv", filename=path.name, data=data))
+    names = {DATASET_FILE: path.name}
+    run_order(PredictOrder(folder=folder, out=folder / "p.csv", spec=run.spec, filenames=names))
     return list(csv.DictReader((folder / "p.csv").read_text().splitlines()))
 
 

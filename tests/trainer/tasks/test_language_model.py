@@ -28,7 +28,9 @@ def test_a_transformer_learns_any_script_and_goes_on_from_a_prompt(upload, tmp_p
     assert last["eval/perplexity"] == pytest.approx(math.exp(last["eval/loss"]))
     assert "\n猫が座った\n" in (folder / "samples.txt").read_text("utf-8")
 
-    order = partial(SampleOrder, folder=folder, out=tmp_path / "a.txt", count=3, seed=0)
+    order = partial(
+        SampleOrder, folder=folder, out=tmp_path / "a.txt", spec=run.spec, count=3, seed=0
+    )
     run_order(order(prompt="the cat sat\r\n猫が", temperature=0))
     assert (tmp_path / "a.txt").read_text("utf-8") == "the cat sat\n猫が座った"
     with pytest.raises(InputError, match="The prompt has 'Q', which the job's text did not"):

@@ -3,7 +3,6 @@ import numpy as np
 import pytest
 from keras import ops
 
-from gradrail._protocol import WorkerConfig
 from gradrail._spec import parse_spec
 from gradrail.trainer.core.state import ModelVariables
 from gradrail.trainer.core.stateless import StatelessModel
@@ -21,9 +20,7 @@ WEIGHT = 7.0
 def make_task(shape=(2, 2, 1), classes=(), **changes):
     pixels = Pixels(shape=shape, black=-1, white=1, classes=dict.fromkeys(classes, 1))
     data = Dataset(np.zeros((1, *shape)), pixels)
-    return Wgan(
-        parse_spec(tiny(**changes)), data, WorkerConfig(), compile=lambda function: function
-    )
+    return Wgan(parse_spec(tiny(**changes)), data, None, compile=lambda function: function)
 
 
 def task_with_critic(*hidden):

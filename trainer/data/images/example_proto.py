@@ -2,7 +2,7 @@
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 
-# The part of the schema that images and labels use. Other fields, such as floats, are skipped.
+# The part of the schema that images and labels use.
 _SCHEMA = """
 name: "example.proto"
 syntax: "proto3"
@@ -11,12 +11,17 @@ message_type {
   field { name: "value" number: 1 label: LABEL_REPEATED type: TYPE_BYTES }
 }
 message_type {
+  name: "Floats"
+  field { name: "value" number: 1 label: LABEL_REPEATED type: TYPE_FLOAT }
+}
+message_type {
   name: "Ints"
   field { name: "value" number: 1 label: LABEL_REPEATED type: TYPE_INT64 }
 }
 message_type {
   name: "Feature"
   field { name: "bytes_list" number: 1 type_name: ".Bytes" }
+  field { name: "float_list" number: 2 type_name: ".Floats" }
   field { name: "int64_list" number: 3 type_name: ".Ints" }
 }
 message_type {

@@ -1,6 +1,7 @@
 """Data sets of images that are decoded once and held in memory."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -10,10 +11,11 @@ from gradrail._spec.data import Data
 from ...errors import InputError
 from .. import outliers
 from ..archives import Archive
-from ..dataset import Dataset, Examples, Labels, kept_indices
+from ..dataset import Dataset, Examples, kept_indices
 from ..encoding import Array, Pixels
+from ..labels import Labels
 from .decoding import ImageInfo, inspect_image
-from .folders import classes_by_folder, pictures_among
+from .folders import labels_of_pictures, pictures_among
 from .framing import Frame
 
 _LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
@@ -23,7 +25,9 @@ _NAMES_AT_ONCE = 1024
 def from_archive(archive: Archive, config: Data) -> Dataset:
     names, labels = pictures_among(archive.names, archive.name), None
     if config.conditional:
-        labels = Labels.of(classes_by_folder(names, archive.name), archive.name, config.exclude)
+        labels = labels_of_pictures(
+            names, archive.names, lambda name: nullcontext(archive.open(name)), archive.name, config
+        )
     frame = Frame.around([inspect_image(name, archive.read(name)) for name in names], config)
     images = frame.empty(len(names))
     with ThreadPoolExecutor() as pool:  # Pillow releases the GIL while it decodes
@@ -69,4 +73,4 @@ def image_set(
     black, white = levels or (0, frame.peak if frame.peak > 0 else 255)
     classes = labels.classes if labels else {}
     encoding = Pixels(shape=frame.shape, black=black, white=white, classes=classes)
-    return Dataset(images, encoding, labels.indices if labels else None, augment=frame.augment)
+    return Dataset(images, encoding, labels.values if labels else None, augment=frame.augment)

@@ -20,19 +20,20 @@ from gradrail._spec.data import Data
 
 from ...errors import InputError
 from ..archives import File
-from ..dataset import Dataset, Labels
+from ..dataset import Dataset
 from ..encoding import Array
+from ..labels import Labels, wants_classes
 from ..locations import Listing
 from . import tfrecord
 from .decoding import ImageInfo, inspect_image
-from .folders import classes_by_folder, pictures_among
+from .folders import labels_of_pictures, pictures_among
 from .framing import Frame
 from .in_memory import image_set
 
 _READERS = 16
 _FILES_AT_ONCE = 1024
 # For each example, `places` has its file, start byte and end byte, `looks` its `ImageInfo`, and
-# `labels` its class.
+# `labels` its label.
 _Index = dict[str, Array]
 
 
@@ -41,14 +42,17 @@ def from_listing(listing: Listing, config: Data, cache: Path | None) -> Dataset:
     has_pictures = any(name.lower().endswith(PICTURE_ENDINGS) for name in listing.names)
     if not (as_records := bool(names) and not has_pictures):
         names = pictures_among(listing.names, listing.name)
-    listing = listing.only(names)
+    whole, listing = listing, listing.only(names)
+    labels = None
+    if config.conditional and not as_records:
+        labels = labels_of_pictures(
+            names, whole.names, lambda name: whole.open(whole.names.index(name)), whole.name, config
+        )
     index = _cached_index(listing, as_records, config, cache)
     if not len(index["places"]):
         raise InputError(f"{listing.name} holds no records.")
-    labels = None
-    if config.conditional:
-        found = index["labels"] if as_records else classes_by_folder(names, listing.name)
-        labels = Labels.of(found, listing.name, config.exclude)
+    if config.conditional and as_records:
+        labels = Labels.read(index["labels"], listing.name, config)
     frame = Frame.around([ImageInfo(*row) for row in index["looks"].tolist()], config)
     images = _Stream(listing, index["places"], frame, as_records)
     data = image_set(images, frame, labels)
@@ -91,6 +95,7 @@ def _cached_index(listing: Listing, as_records: bool, config: Data, cache: Path 
     if not cache:
         return _make_index(listing, as_records, config)
     key = repr((listing.version, config.feature, config.label, config.conditional))
+    key += "" if wants_classes(config) else " as numbers"
     path = cache / f"index-1-{hashlib.sha256(key.encode()).hexdigest()}.npz"
     with suppress(OSError, ValueError, *DAMAGE), np.load(path, allow_pickle=False) as file:
         return dict(file)
@@ -122,7 +127,7 @@ def _make_index(listing: Listing, as_records: bool, config: Data) -> _Index:
 
 def _examples(
     file: File, as_records: bool, config: Data
-) -> Iterator[tuple[str, int, int, bytes, int | str]]:
+) -> Iterator[tuple[str, int, int, bytes, Any]]:
     if not as_records:
         content = file.stream.read()
         yield file.name, 0, len(content), content, 0

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterator
+from typing import Any
 
 import google_crc32c
 from google.protobuf.message import DecodeError
@@ -11,6 +12,7 @@ from gradrail._spec.data import Data
 from ...errors import InputError
 from ..archives import File
 from ..arrays import EXAMPLE_NAMES, LABEL_NAMES, choose
+from ..labels import wants_classes
 from .example_proto import Example
 
 _HEADER, _FOOTER = struct.Struct("<QI"), struct.Struct("<I")
@@ -35,8 +37,8 @@ def records(file: File) -> Iterator[tuple[int, bytes]]:
         offset += len(record)
 
 
-def parse(name: str, record: bytes, config: Data) -> tuple[bytes, int | str]:
-    """Returns a `tf.train.Example`'s encoded image and its class, or 0 if no class is needed."""
+def parse(name: str, record: bytes, config: Data) -> tuple[bytes, Any]:
+    """Returns a `tf.train.Example`'s encoded image and its label, or 0 if none is needed."""
     payload, footer = record[_HEADER.size : -_FOOTER.size], record[-_FOOTER.size :]
     if footer != _FOOTER.pack(_checksum(payload)):
         raise InputError(f"{name} is damaged or cut short: it does not match its checksum.")
@@ -45,7 +47,7 @@ def parse(name: str, record: bytes, config: Data) -> tuple[bytes, int | str]:
     except DecodeError:
         raise InputError(f"{name} is not a `tf.train.Example`.") from None
     values = {
-        key: feature.bytes_list.value or feature.int64_list.value
+        key: feature.bytes_list.value or feature.int64_list.value or feature.float_list.value
         for key, feature in sorted(features.items())
     }
     single = {key: value[0] for key, value in values.items() if len(value) == 1}
@@ -56,10 +58,19 @@ def parse(name: str, record: bytes, config: Data) -> tuple[bytes, int | str]:
     if not config.conditional:
         return single[key], 0
     others = [other for other in single if other != key]
-    label = single.get(chosen := choose("label", config.label, values, others, LABEL_NAMES, name))
-    if label is None:
-        raise InputError(f"`{chosen}` in {name} is not one whole number or one name.")
-    return single[key], label.decode(errors="replace") if isinstance(label, bytes) else label
+    if wants_classes(config):
+        others = [other for other in others if not isinstance(single[other], float)]
+    chosen = [
+        choose("label", given, values, others, LABEL_NAMES, name)
+        for given in [config.label_name, *config.label_names[1:]]
+    ]
+    if chosen[0] in others and not chosen[1:]:
+        label = single[chosen[0]]
+        return single[key], label.decode(errors="replace") if isinstance(label, bytes) else label
+    numbers = [number for label in chosen for number in values[label]]
+    if wants_classes(config) or not numbers or any(isinstance(it, bytes) for it in numbers):
+        raise InputError(f"`{chosen[0]}` in {name} is not one whole number or one name.")
+    return single[key], numbers
 
 
 def _checksum(content: bytes) -> int:

@@ -5,7 +5,7 @@ import io
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, time
 from itertools import islice
 from typing import Any
@@ -28,7 +28,27 @@ _SEPARATORS = "\t;|,"
 _ROWS_LOOKED_AT = 200
 
 
-def read_cells(file: File, config: Data) -> list[RawColumn]:
+def read_columns(file: File, config: Data) -> list[RawColumn]:
+    table = _read_cells(file, config)
+    for name, count in Counter(cells.name for cells in table).items():
+        if count > 1:
+            raise InputError(f"{file.name} has {count} columns named `{name}`. Rename one.")
+    if not table or not table[0].texts:
+        raise InputError(f"{file.name} has no rows of data.")
+    return table
+
+
+def find_column(name: str, table: Sequence[RawColumn], field: str) -> str:
+    """Returns the name of the matching column, ignoring letter case if that is unambiguous."""
+    names = [cells.name for cells in table]
+    alike = [other for other in names if other.casefold() == name.strip().casefold()]
+    if name not in names and len(alike) != 1:
+        remedy = suggest(name, names)
+        raise InputError(f"data.{field}: {table[0].source} has no column `{name}`. {remedy}")
+    return name if name in names else alike[0]
+
+
+def _read_cells(file: File, config: Data) -> list[RawColumn]:
     match format_of(file.stream, file.name):
         case "parquet":
             return _read_parquet(file)

@@ -45,7 +45,7 @@ class RawColumn(NamedTuple):
         return f"{self.source}, {place}"
 
     def only(self, indices: Sequence[int]) -> "RawColumn":
-        if len(indices) == len(self.texts):
+        if indices == [*range(len(self.texts))]:
             return self
         texts, rows = ([items[index] for index in indices] for items in (self.texts, self.rows))
         return self._replace(texts=texts, rows=rows, lines=None)  # type: ignore[arg-type]

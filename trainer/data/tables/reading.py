@@ -164,3 +164,9 @@ class Reading:
     def _refuse(self, wrong: Array, complaint: str) -> None:
         if wrong.any():
             raise self.cells.problem(self._texts[wrong.argmax()], complaint)
+
+
+def table_mark(readings: list[Reading]) -> str | None:
+    """Returns the decimal mark on which the columns that reveal one agree, or else None."""
+    marks = {reading.decimal_mark() for reading in readings} - {None}
+    return marks.pop() if len(marks) == 1 else None

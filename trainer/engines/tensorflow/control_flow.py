@@ -61,14 +61,15 @@ def repeat(
 
 
 def sum_micro_batches(
-    function: Callable[[Any, tf.Tensor], Result],
+    function: Callable[[Any, tf.Tensor], tuple[Result, Any]],
     examples: Any,
     weights: tf.Tensor,
     max_size: int | None,
     jit_each: bool = False,
-) -> Result:
+) -> tuple[Result, Any]:
     """Adds up `function(examples, weights)` over micro-batches of at most `max_size` examples.
 
+    Of the pair that it returns, only the first part is added up. The second is the last one's.
     Examples lie along the first axis. The last micro-batch is padded with examples of weight 0.
     With `jit_each`, XLA compiles the work on one micro-batch, and the loop stays outside XLA.
     """
@@ -77,7 +78,7 @@ def sum_micro_batches(
     if count == 1:
         return function(examples, weights)
 
-    def micro_batch(index: tf.Tensor) -> Result:
+    def micro_batch(index: tf.Tensor) -> tuple[Result, Any]:
         places = index * size + tf.range(size)
         take = partial(tf.gather, indices=tf.minimum(places, total - 1))
         return function(
@@ -86,10 +87,13 @@ def sum_micro_batches(
 
     traced = TracedOnce(micro_batch).trace(tf.constant(0))
     zeros = nest.map_structure(lambda t: tf.zeros(t.shape, t.dtype), traced.structured_outputs)
-    summed: Result = _loop(
-        count, lambda i, sums: nest.map_structure(tf.add, sums, traced(i)), zeros
-    )
-    return summed
+
+    def add(index: tf.Tensor, so_far: tuple[Result, Any]) -> tuple[Result, Any]:
+        part, rest = traced(index)
+        return nest.map_structure(tf.add, so_far[0], part), rest
+
+    sums, last = _loop(count, add, zeros)
+    return sums, last
 
 
 def map_micro_batches(

@@ -2,7 +2,7 @@
 
 import math
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 from tensorflow import nest
@@ -50,15 +50,18 @@ def local_gradients(
     the batch is cut into replicas and micro-batches.
     """
 
-    def gradients_of(examples: Inputs, weights: tf.Tensor) -> BatchGradient:
+    def gradients_of(examples: Inputs, weights: tf.Tensor) -> tuple[Any, Any]:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(loss.params)
-            per_example, layer_state = loss(loss.params, examples)
+            per_example, *left = loss(loss.params, examples)
             means = {name: tf.reduce_sum(values * weights) for name, values in per_example.items()}
             means["loss"] *= loss_factor
-        return BatchGradient(_dense_gradients(tape, means["loss"], loss.params), means, layer_state)
+        return (_dense_gradients(tape, means["loss"], loss.params), means), left
 
-    return sum_micro_batches(gradients_of, examples, example_weights, micro_batch_size, jit_each)
+    sums, left = sum_micro_batches(
+        gradients_of, examples, example_weights, micro_batch_size, jit_each
+    )
+    return BatchGradient(*sums, *left)
 
 
 def clipped_gradient_sum(
@@ -74,14 +77,19 @@ def clipped_gradient_sum(
     Each example's gradient is as large as the network, so only a few are held at once.
     """
 
-    def clipped_sum_of(examples: Inputs, weights: tf.Tensor) -> Arrays:
+    def clipped_sum_of(examples: Inputs, weights: tf.Tensor) -> tuple[Arrays, Any]:
         is_counted, max_norm = examples["present"] & (weights > 0), loss.hyperparams["example_clip"]
-        return clip_and_sum(per_example_gradients(loss, examples), is_counted, max_norm)
+        return clip_and_sum(per_example_gradients(loss, examples), is_counted, max_norm), ()
 
     size = sum(math.prod(weight.shape) for weight in loss.params.values())
     limits = [max(_MAX_GRADIENT_VALUES // size, 1), micro_batch_size, on_cpu and _CPU_EXAMPLES]
-    total = sum_micro_batches(clipped_sum_of, examples, example_weights, min(filter(None, limits)))
-    return BatchGradient(total, {}, {})
+    most = min(filter(None, limits))
+    total, _ = sum_micro_batches(clipped_sum_of, examples, example_weights, most)
+    if not loss.variables[loss.network].layer_state:
+        return BatchGradient(total, {}, {})
+    # Layers update their state on a blank example, so that it can hold nothing private.
+    _, *left = loss(loss.params, nest.map_structure(lambda x: tf.zeros_like(x[:1]), examples))
+    return BatchGradient(total, {}, *left)
 
 
 def per_example_gradients(loss: Loss, examples: Inputs) -> Arrays:

@@ -32,7 +32,9 @@ class PhiloxRng:
 
     def seeds(self, purpose: str, batches: int, count: int) -> tf.Tensor:
         sampler = partial(tf.random.stateless_uniform, minval=0, maxval=2**30, dtype=tf.int32)
-        return self._draw(sampler, purpose, batches, [count, 2])
+        own = self._draw(sampler, purpose, batches, [count, 2])
+        first = PhiloxRng(self._key, 0 * self._positions, self._batch_rows, jit=self._jit)
+        return tf.concat([own, first._draw(sampler, f"{purpose}/shared", batches, [count, 2])], 3)
 
     def _draw(
         self, sampler: Callable[..., tf.Tensor], purpose: str, batches: int, shape: Sequence[int]

@@ -16,6 +16,7 @@ from tensorflow import nest
 
 from gradrail._spec import Spec
 
+from ...core.batch_share import BatchShare, holding
 from ...core.layer_stats import measure_layers
 from ...core.norms import global_norm
 from ...core.objective import Inputs, Objective, Variables
@@ -27,6 +28,7 @@ from . import gradients, tuning
 from .control_flow import TracedOnce, map_micro_batches, repeat
 from .packing import Packing, join, split_like
 from .rng import PhiloxRng, secret_noise
+from .stages import Staged, sum_over_replicas
 
 # Each network's frozen weights.
 Frozen = dict[str, Arrays]
@@ -47,7 +49,7 @@ class ReplicaInputs(NamedTuple):
     hyperparams: Hyperparams
 
 
-def _sum_over_replicas(vector: tf.Tensor) -> tf.Tensor:
+def _all_reduce_in_strategy(vector: tf.Tensor) -> tf.Tensor:
     return tf.distribute.get_replica_context().all_reduce("sum", vector)
 
 
@@ -58,7 +60,7 @@ class CompileTarget(NamedTuple):
     on_cpu: bool = True
     jit: bool = True
     """Whether to ask for XLA. A TPU compiles the whole step without being asked."""
-    all_reduce: Callable[[tf.Tensor], tf.Tensor] = _sum_over_replicas
+    all_reduce: Callable[[tf.Tensor], tf.Tensor] = _all_reduce_in_strategy
 
 
 class ReplicaStep:
@@ -69,6 +71,9 @@ class ReplicaStep:
         self._batch_rows = batch_rows
         self._private_network = spec.networks[0] if spec.privacy else None
         self._rules = rules_for(objective, spec)
+        self._sharing = objective.coupling.sharing(
+            batch_rows, target.replicas, spec.micro_batch_size
+        )
         self.packings = {
             name: Packing(model.initial.params, self._rules[name].clipping)
             for name, model in objective.networks.items()
@@ -81,10 +86,10 @@ class ReplicaStep:
         self._jit_micro_batches = avoids_loops and spec.micro_batch_size is not None
         has_loops = spec.micro_batch_size or max(objective.updates_per_step.values()) > 1
         jit_whole_batch = layers_jit and not self._jit_micro_batches
-        self._prepare = TracedOnce(self._prepare_inputs, jit_whole_batch)
+        self._prepare = self._traced(self._prepare_inputs, jit_whole_batch)
         # A private network's loop stays in XLA. Its built-in convolutions multiply image patches.
         self._local = {
-            name: TracedOnce(
+            name: self._traced(
                 partial(self._local_part, name),
                 layers_jit if name == self._private_network else jit_whole_batch,
             )
@@ -98,6 +103,17 @@ class ReplicaStep:
             and not (avoids_loops and has_loops)
         )
         self._whole_step = TracedOnce(self._step, target.jit)
+
+    def _traced(self, function: Callable[..., Any], jit: bool) -> Callable[..., Any]:
+        """`function` takes the replica's inputs last."""
+        if not self._sharing.sums_statistics:
+            return TracedOnce(function, jit)
+
+        def with_share(*arguments: Any) -> Any:
+            with holding(BatchShare(arguments[-1].example_weights > 0, sum_over_replicas)):
+                return function(*arguments)
+
+        return Staged(with_share, self._target.all_reduce, jit)
 
     def __call__(
         self, state: State, frozen: Frozen, inputs: ReplicaInputs
@@ -131,7 +147,7 @@ class ReplicaStep:
             rng = PhiloxRng(inputs.rng_key, positions, self._batch_rows, jit=needs_own_xla)
             return self._objective.prepare_inputs(variables, batches, rng)
 
-        variables, most = self._unpack(packed), self._spec.micro_batch_size
+        variables, most = self._unpack(packed), self._sharing.micro_batch_size
         with tuning.faster_layers(self._objective, self._spec, self._layers_run_on):
             return map_micro_batches(
                 prepare, inputs.batches, inputs.positions, most, self._jit_micro_batches
@@ -141,7 +157,7 @@ class ReplicaStep:
         self, network: str, packed: Variables, examples: Inputs, inputs: ReplicaInputs
     ) -> BatchGradient:
         """Returns this replica's part of the global batch's gradient and metrics."""
-        variables, most = self._unpack(packed), self._spec.micro_batch_size
+        variables, most = self._unpack(packed), self._sharing.micro_batch_size
         loss = gradients.Loss(self._objective, network, variables, inputs.hyperparams)
         if network == self._private_network:
             with tuning.faster_layers(self._objective, self._spec, "vectorized_map"):
@@ -158,18 +174,20 @@ class ReplicaStep:
                     most,
                     self._jit_micro_batches,
                 )
-        return part._replace(gradients=self.packings[network].pack(part.gradients))
+        pack = self.packings[network].pack
+        params = pack(loss.params | part.params) if part.params else {}
+        return part._replace(gradients=pack(part.gradients), params=params)
 
     def _all_reduce(self, part: BatchGradient) -> BatchGradient:
         """Sums gradients and metrics as one vector, so that an update costs one all-reduce.
 
-        Layer state needs no sum: where there is any, each replica computes the whole batch.
+        Layer state needs no sum, because it is the same on every replica.
         """
         if self._target.replicas == 1:
             return part
         summed = part.gradients, part.metrics
         total, metrics = split_like(summed, self._target.all_reduce(join(nest.flatten(summed))))
-        return BatchGradient(total, metrics, part.layer_state)
+        return part._replace(gradients=total, metrics=metrics)
 
     def _apply_sum(
         self,
@@ -244,7 +262,7 @@ class ReplicaStep:
         size = math.ceil(self._batch_rows / self._target.replicas)
         wanted = np.arange(size) + replica * size
         is_own = wanted < self._batch_rows
-        if self._objective.needs_whole_batch:
+        if self._sharing.is_whole:
             wanted = np.arange(self._batch_rows)
             is_own = wanted // size == replica
         positions = tf.constant(np.minimum(wanted, self._batch_rows - 1), tf.int32)

@@ -16,7 +16,7 @@ import tensorflow as tf
 from keras.layers import Conv2D, Conv2DTranspose, LeakyReLU
 
 from gradrail._spec import Spec
-from gradrail._spec.networks import Custom, Dcgan, Mlp
+from gradrail._spec.networks import Dcgan, Mlp
 
 from ...core.objective import Objective
 from ...core.stateless import named_layers
@@ -58,7 +58,7 @@ def limit_threads(spec: Spec, example_shape: Sequence[int]) -> None:
 @contextmanager
 def faster_layers(objective: Objective, spec: Spec, runtime: Runtime) -> Iterator[None]:
     """Within this block, the built-in networks' layers take their fastest form for `runtime`."""
-    models = [] if isinstance(spec.model, Custom) else objective.networks.values()
+    models = [] if spec.custom else objective.networks.values()
     layers = [layer for model in models for layer in named_layers(model.keras_model).values()]
     with replaced_calls(layers, runtime):
         yield

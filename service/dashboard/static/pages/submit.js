@@ -68,9 +68,10 @@ export function submitPage(main) {
     uploaded.textContent = "Uploading…";
     try {
       const { id } = await send("POST", "/datasets", { query: { filename: body.name }, body });
+      const field = /\.py$/i.test(body.name) ? "code" : "data";
       uploaded.replaceChildren(
         "Name it in the spec as ",
-        h("code", {}, `data: {dataset: "${id}"}`),
+        h("code", {}, `${field}: {dataset: "${id}"}`),
       );
     } catch (error) {
       uploaded.textContent = error.message;
@@ -82,7 +83,7 @@ export function submitPage(main) {
     { onsubmit },
     text,
     verdict,
-    h("div.row", {}, submit, labelled("Upload data", file)),
+    h("div.row", {}, submit, labelled("Upload data or code", file)),
     uploaded,
   );
   main.append(

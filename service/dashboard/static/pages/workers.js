@@ -23,7 +23,7 @@ export function workersPage(main) {
 const row = (worker) => [
   worker.name,
   h("code", {}, worker.id),
-  `${worker.replicas} × ${worker.accelerator}`,
+  `${worker.replicas} × ${worker.accelerator}${worker.allow_code ? ", runs code" : ""}`,
   worker.job ? jobLink({ id: worker.job }) : withoutJob(worker),
   worker.pool,
   worker.build,

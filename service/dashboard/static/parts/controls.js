@@ -1,6 +1,6 @@
 // The buttons that steer a job and fetch what it made.
 
-import { download, jobPath, request, send } from "../api.js";
+import { download, get, jobPath, request, send } from "../api.js";
 import { button, fill, h, labelled, options } from "../dom.js";
 import { count, isFinished, leaves, nested } from "../format.js";
 import { ask } from "./dialog.js";
@@ -80,7 +80,7 @@ export function controls(context) {
     const [field, step] = chooser(job.result && "the result", checkpoints);
     const names = Object.keys(checkpoints.at(-1).files).filter((name) => !name.startsWith("state."));
     const file = h("select", {}, options(names.map((name) => [name])));
-    file.value = "model.keras";
+    file.value = names.includes("model.keras") ? "model.keras" : "model.weights.h5";
     ask("Download", "Download", [field, labelled("File", file)], () =>
       download(`${path}/files/${file.value}`, { step: step() }, file.value),
     );
@@ -90,6 +90,11 @@ export function controls(context) {
     download(`${path}/metrics`, { format: "csv" }, `${job.id}.csv`).catch(
       (error) => (problem.textContent = error.message),
     );
+
+  const saveCode = () =>
+    get(`/datasets/${job.spec.code.dataset}`)
+      .then(({ filename }) => download(`${path}/code`, {}, filename))
+      .catch((error) => (problem.textContent = error.message));
 
   function update(...now) {
     [job, checkpoints] = now;
@@ -114,6 +119,7 @@ export function controls(context) {
       ],
       checkpoints.length && ["Fork", fork],
       checkpoints.length && ["Download", save],
+      job.spec.code && ["Code", saveCode],
       job.step && ["Metrics as CSV", exportMetrics],
     ].filter(Boolean);
     fill(buttons, offered, () =>

@@ -10,6 +10,8 @@ const CHARTS = [
   { title: "Wasserstein estimate", names: /^wasserstein$/ },
   { title: "Gradient penalty", names: /^penalty$/ },
   { title: "Accuracy", names: /^((eval\/)?accuracy|eval\/(balanced_accuracy|auc))$/ },
+  { title: "Error", names: /^eval\/(rmse|mae)$/ },
+  { title: "R²", names: /^eval\/r2$/ },
   ...["Critic", "Generator", "Model"].map((network) => ({
     title: `${network} gradient norm and threshold`,
     names: new RegExp(`^${network.toLowerCase()}/(grad_norm|clip_threshold)$`),
@@ -18,6 +20,17 @@ const CHARTS = [
   { title: "Clip rate", names: /\/clip_rate$/ },
   { title: "Privacy spent", names: /^privacy\/epsilon$/ },
 ];
+
+const MOST_OWN_CHARTS = 6;
+
+/** Returns the names of the metrics that a job's own loss reports. */
+function ownMetrics({ spec }, names) {
+  if (spec.model.architecture !== "custom" || spec.task === "wgan") return [];
+  const isCharted = (name) => CHARTS.some((chart) => chart.names.test(name));
+  return names
+    .filter((name) => !/\/|^(skipped|step_ms)$/.test(name) && !isCharted(name))
+    .slice(0, MOST_OWN_CHARTS);
+}
 
 export function curves(context) {
   const path = `${jobPath(context.id)}/metrics`;
@@ -58,6 +71,10 @@ export function curves(context) {
       ...CHARTS.map((chart) => ({
         ...chart,
         lines: names.filter((name) => chart.names.test(name)).map(line),
+      })),
+      ...ownMetrics(job, names).map((title) => ({
+        title,
+        lines: [title, `eval/${title}`].filter((name) => names.includes(name)).map(line),
       })),
       { title: extra.value, lines: extra.value ? [line(extra.value)] : [] },
     ];

@@ -18,6 +18,7 @@ export function summary(job) {
   const facts = {
     Step: progress(job),
     Task: `${spec.task}, ${spec.model.architecture}`,
+    "Code digest": spec.code && h("code", { title: spec.code.dataset }, spec.code.dataset.slice(0, 12)),
     "Step time": latest.step_ms && `${number(latest.step_ms)} ms`,
     Attempt: job.attempt,
     Workers: job.workers.join(", "),

@@ -14,7 +14,7 @@ from gradrail._sampling import run_order
 from gradrail.trainer.check.job import JobUnderCheck
 from gradrail.trainer.check.rehearsal import rehearse
 from gradrail.trainer.failures import ending_for
-from gradrail.trainer.models.classifiers import DeterministicMaxPooling2D
+from gradrail.trainer.models.predictors import DeterministicMaxPooling2D
 from gradrail.trainer.results import text
 from tests.support.jobs import JOBS, order_for
 from tests.support.specs import tiny
@@ -121,5 +121,5 @@ def test_sample_and_predict_see_no_gpu(tmp_path, monkeypatch):
     seen = []
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
     monkeypatch.setattr(subprocess, "run", run)
-    run_order(SampleOrder(folder=tmp_path, out=tmp_path / "a.npy", count=1, seed=0))
+    run_order(SampleOrder(folder=tmp_path, out=tmp_path / "a.npy", spec={}, count=1, seed=0))
     assert seen == ["-1"]

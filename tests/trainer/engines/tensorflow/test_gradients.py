@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from gradrail._protocol import WorkerConfig
 from gradrail._spec import parse_spec
 from gradrail.trainer.data.dataset import Dataset
 from gradrail.trainer.data.encoding import Pixels
@@ -40,7 +39,7 @@ def case(spec, count):
             "mixes": mixes,
         }
     data = Dataset(inputs["examples"], encoding)
-    task = make_task(parse_spec(spec), data, WorkerConfig(), tf.function)
+    task = make_task(parse_spec(spec), data, None, tf.function)
     variables = {name: network.initial for name, network in task.networks.items()}
     variables = tf.nest.map_structure(tf.convert_to_tensor, variables)
     return gradients.Loss(task, next(iter(task.networks)), variables, HYPERPARAMS), inputs
