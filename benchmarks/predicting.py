@@ -1,7 +1,13 @@
-"""Language models and classifiers: `python -m benchmarks.predicting DATA [PART...]`."""
+"""Models that predict, and users' own: `python -m benchmarks.predicting DATA [PART...]`."""
 
 from pathlib import Path
 from statistics import mean
+
+import pandas as pd
+from sklearn.datasets import load_diabetes, make_friedman1
+from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.metrics import root_mean_squared_error
+from sklearn.model_selection import KFold
 
 from gradrail._spec import revise
 from gradrail._spec.documents import read_document
@@ -50,5 +56,37 @@ def classifiers(bench: Bench) -> None:
         bench.expect(not bench.alerts & _NOISY, f"the {name} classifier is quiet")
 
 
+def regression(bench: Bench) -> None:
+    """The defaults were chosen on other folds of the wine. They never saw the other two tables."""
+    x, y = make_friedman1(5000, noise=1, random_state=0)
+    for name, table in {
+        "wine": pd.read_csv(bench.data / "tables/winequality-red.csv", sep=None, engine="python"),
+        "diabetes": load_diabetes(as_frame=True, scaled=False).frame,
+        "friedman": pd.DataFrame(x).add_prefix("x").assign(y=y),
+    }.items():
+        label, ours, theirs = table.columns[-1], [], []
+        for rows in KFold(5, shuffle=True, random_state=0).split(table):
+            train, test = (table.iloc[it] for it in rows)
+            train.to_csv(own := bench.folder / "train.csv", index=False)
+            test.to_csv(held := bench.folder / "test.csv", index=False)
+            spec = {"task": "regression", "data": {"path": own, "label": label}}
+            job = bench.run(name, spec | {"eval": {"data": {"path": held}}})
+            trees = HistGradientBoostingRegressor().fit(train.drop(columns=label), train[label])
+            ours.append(job.latest["eval/rmse"])
+            theirs.append(
+                root_mean_squared_error(test[label], trees.predict(test.drop(columns=label)))
+            )
+        print(f"  RMSE on {name}: {mean(ours):.4g}, and {mean(theirs):.4g} for boosted trees")
+        bench.expect(name != "wine" or mean(ours) <= 1.05 * mean(theirs), "wine within 5%")
+
+
+def own_models(bench: Bench) -> None:
+    for name in ("autoencoder", "vae", "diffusion"):
+        code = {"path": str(EXAMPLES / f"own-model/{name}.py")}
+        job = bench.run(name, example(f"own-model/{name}.yaml", bench.data / "mnist", code=code))
+        print(" ", job.verdict.message)
+        bench.expect(job.verdict.status == "good" and not bench.alerts, f"the {name} is good")
+
+
 if __name__ == "__main__":
-    main(lstm, transformer, blow_up, classifiers)
+    main(lstm, transformer, blow_up, classifiers, regression, own_models)

@@ -23,7 +23,7 @@ class Bench:
         """From the latest job's upload to its end."""
         self.alerts: set[str] = set()
         """The kinds that it raised."""
-        cluster.start_worker()
+        cluster.start_worker("--allow-code")
 
     def run(self, name: str, spec: dict[str, Any], state: str = "succeeded") -> Job:
         """Prints the job's scores, and saves its result in the folder `name`."""

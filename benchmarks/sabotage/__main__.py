@@ -96,7 +96,7 @@ def main(data: Path, *words: str) -> list[str]:
     with tempfile.TemporaryDirectory() as name, Cluster(folder := Path(name)) as cluster:
         client = cluster.start_server()
         for _ in range(2):
-            cluster.start_worker("--plugin", Path(__file__).with_name("faulty.py"))
+            cluster.start_worker("--allow-code", "--plugin", Path(__file__).with_name("faulty.py"))
         for part in parts:
             if part == "planted":
                 missed += planted.measure(client, [Jobs(data, folder, seed) for seed in seeds])

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy.linalg import sqrtm
-from sklearn.datasets import load_digits, make_classification
+from sklearn.datasets import load_digits, make_classification, make_friedman1
 
 from gradrail._spec.documents import merge
 
@@ -70,6 +70,30 @@ class Jobs:
             return metrics.get("eval/auc", 0.5)
 
         return self._trial(spec, gain, repaired=0.87, ruined=0.6)
+
+    def regression(self, spoil: Callable[[Array, Array], Any] | None = None) -> Trial:
+        """The yardstick is the exported model's R² on clean examples that it never saw."""
+        x, y = make_friedman1(4000, noise=1, random_state=0)
+        given = x[:3000].copy(), y[:3000].copy()
+        if spoil:
+            spoil(*given)
+        np.savez(path := self._path(".npz"), x=given[0], y=given[1])
+
+        def r2(result: Path, _: dict[str, float]) -> float:
+            import keras
+
+            model = keras.saving.load_model(result / "model.keras", compile=False)
+            return float(1 - np.mean((np.ravel(model(x[3000:])) - y[3000:]) ** 2) / y.var())
+
+        spec = {"task": "regression", "data": {"path": str(path)}, "steps": 1000}
+        return self._trial(spec, r2, repaired=0.8, ruined=0.2)
+
+    def vae(self) -> Trial:
+        """Giving the mean image scores -27."""
+        code = Path(__file__).parents[2] / "examples/own-model/vae.py"
+        spec = {"task": "custom", "code": {"path": str(code)}, "data": {"builtin": "digits"}}
+        spec |= {"steps": 1000}
+        return self._trial(spec, lambda _, m: -m.get("eval/loss", np.inf), -25.5, ruined=-26.8)
 
     def text(self, spoil: Callable[[str], str] | None = None, architecture: str = "lstm") -> Trial:
         text = (self._data / "tinyshakespeare.txt").read_text()[:300_000]

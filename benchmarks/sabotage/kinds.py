@@ -50,6 +50,8 @@ def blank_images(jobs: Jobs) -> Trial:
 
 
 HEALTHY: dict[str, Kind] = {
+    "regression": lambda jobs: jobs.regression(),
+    "VAE": lambda jobs: jobs.vae(),
     "digits": lambda jobs: jobs.digits().but(steps=2000),
     "digits, batch of 4": lambda jobs: jobs.digits().but(batch_size=4, steps=5000),
     "digits, batch of 2, constant rate": lambda jobs: jobs.digits().but(
@@ -88,7 +90,21 @@ HEALTHY: dict[str, Kind] = {
     ),
 }
 
+
+def default_label(jobs: Jobs) -> Trial:
+    """Most examples were never labelled, and have the label 0."""
+
+    def spoil(_: Array, y: Array) -> None:
+        y[jobs.random.random(len(y)) < 0.8] = 0
+
+    return jobs.digits(spoil)
+
+
 DEVELOPED_ON: dict[str, Kind] = {
+    "a default label in 80% of the rows": default_label,
+    "transformer, RMSprop at 0.5, unclipped": lambda jobs: jobs.text(
+        architecture="transformer"
+    ).but(optimizer={"name": "rmsprop", "learning_rate": 0.5}, clipping="none"),
     "a pixel of 1e30": lambda jobs: jobs.mnist(planting(jobs, 1e30)),
     "a cell of 1e12": lambda jobs: jobs.points(planting(jobs, 1e12)),
     "GAN, a cell of 1e30": lambda jobs: jobs.gan_points(planting(jobs, 1e30)),

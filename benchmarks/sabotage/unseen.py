@@ -25,26 +25,29 @@ def other_units(jobs: Jobs) -> Trial:
     return jobs.points(spoil)
 
 
-def default_label(jobs: Jobs) -> Trial:
-    """Most examples were never labelled, and have the label 0."""
+def missing_as_a_number(jobs: Jobs) -> Trial:
+    """A third of the labels are unknown, and were written as -9999."""
 
     def spoil(_: Array, y: Array) -> None:
-        y[jobs.random.random(len(y)) < 0.8] = 0
+        y[jobs.random.random(len(y)) < 1 / 3] = -9999
 
-    return jobs.digits(spoil)
+    return jobs.regression(spoil)
 
 
 KINDS: dict[str, Kind] = {
     "misaligned labels": misaligned_labels,
     "1% of the rows in other units": other_units,
-    "a default label in 80% of the rows": default_label,
     "a class weight of 1e6": lambda jobs: jobs.points().but(class_weight={"0": 1e6}),
     "a momentum of 0.9999": lambda jobs: jobs.digits().but(
         optimizer={"name": "sgd", "learning_rate": 0.1, "momentum": 0.9999, "schedule": "constant"}
     ),
-    "transformer, RMSprop at 0.5, unclipped": lambda jobs: jobs.text(
-        architecture="transformer"
-    ).but(optimizer={"name": "rmsprop", "learning_rate": 0.5}, clipping="none"),
+    "regression, a third of the labels -9999": missing_as_a_number,
+    "regression, AdamW with a decay of 300": lambda jobs: jobs.regression().but(
+        optimizer={"name": "adamw", "weight_decay": 300}
+    ),
+    "VAE, Adam at 0.3": lambda jobs: jobs.vae().but(
+        optimizer={"learning_rate": 0.3, "schedule": "constant"}
+    ),
     "private, a clip of 1,000": lambda jobs: jobs.private_digits().but(privacy={"clip": 1000}),
     "GAN, a penalty of 1e6": lambda jobs: jobs.gan_digits().but(lipschitz={"weight": 1e6}),
     "GAN, weights clipped at 1e-6": lambda jobs: jobs.gan_points().but(

@@ -7,7 +7,7 @@ import keras
 
 from tests.support import architectures
 
-from .own_models import BATCH, EXAMPLES
+from .own_models import BATCH, EXAMPLES, LEARNING_RATE
 
 
 class Turns(keras.callbacks.Callback):
@@ -29,5 +29,5 @@ inputs, labels = architectures.dataset(kind, EXAMPLES)
 model = architectures.model(inputs.shape[1:], architectures.CLASSES, kind)
 is_softmax = getattr(model.layers[-1], "activation", None) is keras.activations.softmax
 loss = keras.losses.SparseCategoricalCrossentropy(from_logits=not is_softmax)
-model.compile("adam", loss, metrics=["accuracy"])
+model.compile(keras.optimizers.Adam(LEARNING_RATE), loss, metrics=["accuracy"])
 model.fit(inputs, labels, batch_size=BATCH, epochs=10**6, verbose=0, callbacks=[Turns()])

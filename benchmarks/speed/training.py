@@ -24,6 +24,7 @@ GOALS = {"mlp": (1.25, 1.5), "dcgan": (1.1, 1.25), "digits": (2, None)}
 # Steps between evaluations and checkpoints. The demo's turn holds its due share of them.
 PERIOD = 500
 TURN_STEPS = {"mlp": 10, "dcgan": 10, "digits": PERIOD}
+LONG_LEASE = {"GRADRAIL_LEASE_SECONDS": "600"}
 PEER_SECONDS, SETTLING_SECONDS = 1.0, 0.6
 
 
@@ -46,22 +47,26 @@ def of_a_peer(stack, *command):
     return rate
 
 
-def of_a_trainer(trainer, progress, turn_steps):
+def of_a_trainer(processes, progress, turn_steps):
     """Between its turns it is suspended, so that it takes nothing from the others.
 
+    So is its worker, the first of `processes`, which would restart a trainer that stands still.
     `progress` yields steps with the times at which they were heard of.
     """
     next(step for step, _ in progress if step > 10)
-    trainer.suspend()
+    for process in processes:
+        process.suspend()
 
     def rate():
-        trainer.resume()
+        for process in reversed(processes):
+            process.resume()
         settled = time.perf_counter() + SETTLING_SECONDS
         # While it evaluates, news is held back. So a turn starts and ends well away from that.
         calm = (each for each in progress if each[0] % PERIOD > PERIOD / 2 or turn_steps < PERIOD)
         first, began = next(each for each in calm if each[1] > settled)
         last, ended = next(each for each in calm if each[0] >= first + turn_steps)
-        trainer.suspend()
+        for process in processes:
+            process.suspend()
         time.sleep(0.3)
         return (last - first) / (ended - began)
 
@@ -72,7 +77,7 @@ def without_the_service(stack, name, precision="float32", *more, checkout=None):
     python = f"{checkout}/.venv/bin/python" if checkout else sys.executable
     process = start(stack, python, "bare", name, precision, *more, cwd=checkout)
     progress = (tuple(map(float, line.split())) for line in process.stdout)
-    return of_a_trainer(psutil.Process(process.pid), progress, TURN_STEPS[name])
+    return of_a_trainer([psutil.Process(process.pid)], progress, TURN_STEPS[name])
 
 
 def through_the_service(stack, cluster, spec, turn_steps):
@@ -89,7 +94,7 @@ def through_the_service(stack, cluster, spec, turn_steps):
         for event in client.watch(job)
         if event.type == "metrics"
     )
-    return of_a_trainer(trainer, progress, turn_steps)
+    return of_a_trainer([psutil.Process(worker.pid), trainer], progress, turn_steps)
 
 
 def matmul_rate(kind, side=2048):
@@ -111,7 +116,7 @@ def cpu_has_bfloat16():
 def speed(cluster, name):
     (float32_goal, bfloat16_goal), work = GOALS[name], WORKS[name]
     has_bfloat16 = bfloat16_goal and cpu_has_bfloat16()
-    cluster.start_server()
+    cluster.start_server(**LONG_LEASE)
 
     def served(precision):
         spec = bare.spec_of(name, precision, cluster.folder)

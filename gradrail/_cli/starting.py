@@ -28,6 +28,40 @@ _OFFERED_OF_DATA = {
     "points": ("holdout",),
     "text": ("tokens", "encoding", "holdout"),
 }
+_MODULE = '''"""An autoencoder to start from. Put your own model and loss in its place."""
+
+import math
+
+import keras
+from keras import layers, ops
+
+
+def model(shape, width=128, latent=8):
+    """`shape` is one example's. `model.options` in the spec can set the other arguments."""
+    return keras.Sequential(
+        [
+            keras.Input(shape),
+            layers.Flatten(),
+            layers.Dense(width, activation="relu", name="encoder"),
+            layers.Dense(latent, name="code"),
+            layers.Dense(width, activation="relu", name="decoder"),
+            layers.Dense(math.prod(shape), name="output"),
+            layers.Reshape(shape),
+        ]
+    )
+
+
+def loss(model, inputs, labels):
+    """Returns one value for each example. `labels` is None if the data has none.
+
+    Every entry becomes a metric, and `loss` is minimised. Draw random numbers with `keras.random`.
+    """
+    errors = ops.reshape(model(inputs) - inputs, (ops.shape(inputs)[0], -1))
+    return {
+        "loss": ops.mean(ops.square(errors), axis=1),
+        "largest_error": ops.max(ops.abs(errors), axis=1),
+    }
+'''
 
 
 def init(
@@ -37,11 +71,16 @@ def init(
     /,
     *,
     task: Annotated[
-        Literal["wgan", "language_model", "classifier"] | None,
-        Parameter(help="Left out: a language model for text, else a WGAN."),
+        Literal["wgan", "language_model", "classifier", "regression", "custom"] | None,
+        Parameter(
+            help="Left out: a language model for text, else a WGAN. `custom` also writes a module."
+        ),
     ] = None,
     label: Annotated[
-        str | None, Parameter(help="A table's column of classes.", allow_leading_hyphen=True)
+        str | None,
+        Parameter(
+            help="The column to predict, or to condition a WGAN on.", allow_leading_hyphen=True
+        ),
     ] = None,
     out: Annotated[Path, Parameter(help="The file, which must be new.")] = Path("job.yaml"),
     url: Annotated[str, option("URL", "The server, whose schema editors get.")] = DEFAULT_URL,
@@ -52,27 +91,36 @@ def init(
     kind: Kind = "text" if task == "language_model" else "table" if found == "text" else found
     if not can_be(found, kind):
         raise SpecError.at("--task", f"a language model needs text, and this is {KINDS[found]}.")
-    if task == "classifier" and kind == "table" and not label:
+    if task in ("classifier", "regression") and kind == "table" and not label:
         raise SpecError.at("--label", "is required for a table. Name the column to predict.")
     source: dict[str, Any] = {"builtin": "digits"}
     if data:
         source = {"path": os.path.relpath(data, out.parent), "kind": kind}
     if label:
         source |= {"label": label} | ({"conditional": True} if task == "wgan" else {})
-    spec = parse_spec({"task": task, "data": source})
+    module, files = out.with_suffix(".py"), {}
+    code = {"code": {"path": module.name}} if task == "custom" else {}
+    spec = parse_spec({"task": task, "data": source, **code})
+    files[out] = "".join(f"{line}\n" for line in _lines(spec, source, url))
+    if code:
+        if module == out:
+            raise SpecError.at("--out", "names the spec, so it cannot end in `.py`.")
+        files[module] = _MODULE
+    for path in filter(os.path.lexists, files):
+        raise GradrailError(f"{path} exists, and is left alone. Name another with --out.")
     make_folder(out.parent)
-    try:
-        with out.open("x", encoding="utf-8") as file:
-            file.writelines(f"{line}\n" for line in _lines(spec, source, url))
-    except FileExistsError:
-        raise GradrailError(f"{out} exists, and is left alone. Name another with --out.") from None
-    say(f"Wrote {out}. Train it with `gradrail run {out}`.")
+    for path, text in files.items():
+        with path.open("x", encoding="utf-8") as file:
+            file.write(text)
+    say(f"Wrote {' and '.join(map(str, files))}. Train it with `gradrail run {out}`.")
 
 
 def _lines(spec: Spec, source: dict[str, Any], url: str) -> Iterator[str]:
     yield f"# yaml-language-server: $schema={' '.join(url.split()).rstrip('/')}/schema.json"
     yield "# Lines that are commented out show the defaults for this data."
     yield _line(spec, "task")
+    if spec.code:
+        yield f"code: {{path: {json.dumps(spec.code.path)}}}  # It travels with the job."
     yield "data:"
     yield from (f"  {_line(spec.data, field)}" for field in source)
     yield from (f"  # {_line(spec.data, f)}" for f in _OFFERED_OF_DATA[str(spec.data.kind)])

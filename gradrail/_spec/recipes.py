@@ -97,14 +97,17 @@ RECIPES: dict[str, dict[str, Document]] = {
     },
     "regression": {
         "images": {**_CLASSES, "model": {"architecture": "cnn"}},
-        "tables and arrays": {**_CLASSES, "model": {"architecture": "mlp"}},
+        "tables and arrays": {
+            **_CLASSES,
+            "model": {"architecture": "mlp", "width": 512, "depth": 1, "dropout": 0.3},
+        },
         "privacy, images": {
             **_PRIVATE_NUMBERS,
             "model": {"architecture": "cnn", "width": 16, "activation": "tanh"},
         },
         "privacy, tables and arrays": {
             **_PRIVATE_NUMBERS,
-            "model": {"architecture": "mlp", "width": 64, "depth": 1},
+            "model": {"architecture": "mlp", "width": 64, "depth": 1, "dropout": 0},
         },
     },
     "custom": {"any data": _CUSTOM, "privacy": _PRIVATE_NUMBERS},

@@ -1,7 +1,9 @@
 """One job on two worker processes, joined over loopback."""
 
 import numpy as np
+import pytest
 
+from tests.support import architectures
 from tests.support.cluster import is_gone, trainers
 from tests.support.specs import AGREEMENT, ENDLESS, tiny, tiny_classifier
 from tests.support.training import Run
@@ -51,3 +53,15 @@ def test_a_gang_names_a_bad_example_and_trains_on_as_if_it_had_not_looked(cluste
     assert (shared.state, shared.attempt) == ("succeeded", 1)
     found, expected = ([s["model/loss"] for s in client.metrics(job)] for job in (shared, alone))
     np.testing.assert_allclose(found, expected, rtol=1e-4)
+
+
+def test_a_gang_runs_uploaded_code_with_batch_normalisation_over_both_hosts(cluster):
+    client = cluster.start_server()
+    for _ in range(2):
+        cluster.start_worker("--allow-code")
+    spec = {"task": "classifier", "code": {"path": architectures.__file__}, **AGREEMENT}
+    spec |= {"model": {"options": {"kind": "subclassed", "examples": 200}}}
+    shared, alone = (client.wait(client.submit(spec | more)) for more in ({"resources": PAIR}, {}))
+    assert (shared.state, shared.attempt) == ("succeeded", 1), shared.reason
+    for name in ("model/loss", "model/grad_norm", "eval/loss"):
+        assert shared.latest[name] == pytest.approx(alone.latest[name], rel=1e-4)

@@ -73,6 +73,15 @@ KINDS = {
             layers.GlobalAveragePooling2D,
         ),
     ),
+    "dropout": (
+        "images",
+        stack(
+            lambda: layers.Conv2D(16, 3, activation="relu"),
+            lambda: layers.Dropout(0.25),
+            layers.MaxPooling2D,
+            layers.Flatten,
+        ),
+    ),
     "attention": ("tokens", attention),
     "gru": ("tokens", stack(embedding(), lambda: layers.GRU(32))),
     "masked_lstm": (

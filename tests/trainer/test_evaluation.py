@@ -8,6 +8,7 @@ from scipy.linalg import sqrtm
 from gradrail.trainer.data import builtin
 from gradrail.trainer.data.tables.columns import Column, TableEncoding
 from gradrail.trainer.evaluation import tables
+from gradrail.trainer.evaluation.bigrams import bigram_loss
 from gradrail.trainer.evaluation.distances import Reference
 from gradrail.trainer.results.timeline import MAX_FRAMES, Timeline
 
@@ -84,3 +85,10 @@ def test_a_timeline_keeps_its_first_and_last_frames_and_spreads_the_rest():
     assert (len(steps), steps[0], steps[-1]) == (MAX_FRAMES, 1, 200)
     assert np.diff(steps).max() <= 32
     assert [Image.open(io.BytesIO(f)).getpixel((9, 9)) for f in timeline.frames.values()] == steps
+
+
+def test_the_bigram_loss_is_the_entropy_of_a_chain():
+    steps = np.random.default_rng(0).choice([1, 2], size=(2, 500, 40), p=[0.9, 0.1])
+    training, held_out = steps.cumsum(axis=2) % 7
+    entropy = -(0.9 * np.log(0.9) + 0.1 * np.log(0.1))
+    assert bigram_loss(training, held_out, np.full(7, 1 / 7)) == pytest.approx(entropy, abs=0.015)

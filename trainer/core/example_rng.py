@@ -5,7 +5,10 @@ So it is the same whichever replica or micro-batch holds the example, and each d
 """
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import keras
@@ -21,6 +24,17 @@ _MULTIPLIERS, _GOLDEN = (-2048144789, -1028477387), -1640531527
 _RESOLUTION = 2.0**-24
 # The probability that a normal value lies within two standard deviations.
 _WITHIN_TWO = math.erf(2 / math.sqrt(2))
+_compile: ContextVar[Callable[..., Any] | None] = ContextVar("compile", default=None)
+
+
+@contextmanager
+def hashing_with(compile: Callable[..., Any]) -> Iterator[None]:
+    """In a graph that is not compiled, this makes one pass of a hash's twenty."""
+    token = _compile.set(compile)
+    try:
+        yield
+    finally:
+        _compile.reset(token)
 
 
 def fixed_seeds(count: int, *key: int) -> Tensor:
@@ -62,7 +76,9 @@ class ExampleRng:
 
     def _randint(self, shape: Any, minval: Any, maxval: Any, dtype: Any) -> Tensor:
         low, high = (ops.cast(bound, "int32") for bound in (minval, maxval))
-        return ops.cast(low + ops.mod(_shifted(self._bits(shape), 1), high - low), dtype)
+        return ops.cast(
+            low + ops.mod(self._bits(shape, partial(_shifted, count=1)), high - low), dtype
+        )
 
     def _categorical(self, logits: Tensor, num_samples: int, dtype: Any) -> Tensor:
         unit = self._unit((logits.shape[0], num_samples, logits.shape[1]))
@@ -78,18 +94,24 @@ class ExampleRng:
 
     def _unit(self, shape: Any) -> Tensor:
         """Returns values in [0, 1), with the 24 bits that float32 can hold."""
-        return ops.cast(_shifted(self._bits(shape), 8), "float32") * _RESOLUTION
+        return self._bits(shape, lambda bits: ops.cast(_shifted(bits, 8), "float32") * _RESOLUTION)
 
-    def _bits(self, shape: Any) -> Tensor:
+    def _bits(self, shape: Any, convert: Callable[[Tensor], Tensor]) -> Tensor:
         assert self._seeds is not None, "a random layer needs seeds"
         shape, count = tuple(ops.zeros(shape).shape), self._seeds.shape[0]
         if not shape or shape[0] % count or (len(self.draws), shape) in self._shared:
             count = 0
         first, second = (key[:, None] for key in self._keys(shape, is_shared=not count))
         repeats = shape[0] // count if count else 1
-        places = ops.arange(math.prod(shape) // (count or 1), dtype="int32")
-        places = ops.reshape(places, (repeats, 1, -1))
-        return ops.reshape(_mixed(_mixed(ops.bitwise_xor(places, first)) + second), shape)
+
+        def hashed(first: Tensor, second: Tensor) -> Tensor:
+            places = ops.arange(math.prod(shape) // (count or 1), dtype="int32")
+            places = ops.reshape(places, (repeats, 1, -1))
+            bits = _mixed(_mixed(ops.bitwise_xor(places, first)) + second)
+            return convert(ops.reshape(bits, shape))
+
+        compile = _compile.get()
+        return (compile(hashed) if compile else hashed)(first, second)
 
     def _keys(self, shape: tuple[int, ...], *, is_shared: bool) -> Sequence[Tensor]:
         """Returns the next draw's two keys, for each example or else for the batch."""

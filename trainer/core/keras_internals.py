@@ -12,6 +12,7 @@ import keras
 from keras.layers import BatchNormalization, Layer
 from keras.src import backend
 from keras.src.backend.common import global_state
+from keras.src.backend.common.stateless_scope import get_stateless_scope
 
 from .state import Tensor
 
@@ -107,6 +108,10 @@ def _call_context(original: Callable[..., Any], layer: Layer) -> Any:
 def _losses(layer: Layer, original: Callable[[Layer], Any] = Layer.losses.fget) -> Any:
     if overrides := _overrides.get():
         overrides.note_losses_read()
+    if scope := get_stateless_scope():  # a regulariser sees only the values that a scope was given
+        for weight in layer.trainable_weights:
+            if scope.get_current_value(weight) is None:
+                scope.state_mapping[id(weight)] = keras.ops.convert_to_tensor(weight.value)
     return original(layer)
 
 

@@ -15,7 +15,7 @@ from . import arrays, outliers
 from .archives import MAX_BYTES, Archive, File
 from .builtin import BUILTIN
 from .dataset import MIN_EXAMPLES, Dataset, kept_indices
-from .encoding import Array, Points
+from .encoding import Array, Pixels, Points
 from .images import in_memory, streamed
 from .labels import Labels
 from .locations import Listing, locate
@@ -69,6 +69,10 @@ def for_training(data: Dataset, config: Data, source: str) -> Dataset:
         raise InputError(
             f"{source} has only {len(data.examples)} examples. Training needs at "
             f"least {MIN_EXAMPLES}, and does well from some thousands."
+        )
+    if isinstance(pixels := data.encoding, Pixels) and pixels.black == pixels.white:
+        raise InputError(
+            f"Every pixel of {source} is {pixels.black:g}, so there is nothing to learn."
         )
     classes = ", ".join(data.encoding.classes)[:1000]
     print(

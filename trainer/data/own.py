@@ -144,7 +144,8 @@ def _nested(tree: Any) -> Any:
     if isinstance(tree, Mapping):
         return {str(key): _nested(child) for key, child in tree.items()}
     is_short = isinstance(tree, tuple) or (isinstance(tree, list) and len(tree) < 8)
-    if is_short and _holds_arrays(tree):
+    has_lists = isinstance(tree, tuple) and any(isinstance(it, list) for it in tree)
+    if has_lists or (is_short and _holds_arrays(tree)):
         return tuple(map(_nested, tree))
     try:
         return None if tree is None else np.asarray(tree)

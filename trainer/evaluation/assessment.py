@@ -42,6 +42,8 @@ class Flaw(NamedTuple):
     sentence: str
     """What is wrong, and what to do about it."""
     ruins: bool = False
+    is_weakness: bool = False
+    """True if the model has learnt too little. After a divergence, that makes it a wreck."""
 
 
 class Assessment(NamedTuple):
@@ -68,7 +70,8 @@ def by_loss_saved(
     if saved.at_least > 0 and saved.mean > _LEAST_GAIN:
         slight = Flaw(
             "That is only a little better. The data may say little about the target; if it "
-            "should, train for more steps or try another learning rate."
+            "should, train for more steps or try another learning rate.",
+            is_weakness=True,
         )
         return "learnt", [slight] * (saved.mean < _SMALL_GAIN)
     could_be_good = saved.mean > 0 and saved.at_most > 0.5

@@ -24,6 +24,10 @@ _LEARN = (
     "Try a learning rate ten times lower, and one ten times higher. If neither helps, check the "
     "data and its labels."
 )
+_WRECK = (
+    "It diverged, and has learnt little since. Start again with a learning rate ten times lower, "
+    "and with clipping."
+)
 Status = Literal["good", "doubtful", "ruined", "unknown"]
 LearningAlert = Literal["not_learning", "regressed"]
 
@@ -53,8 +57,17 @@ class JudgeState(BaseModel):
 
 
 class Judge:
-    def __init__(self, task: Task, spec: Spec, state: JudgeState, doubts: Sequence[str]) -> None:
+    def __init__(
+        self,
+        task: Task,
+        spec: Spec,
+        state: JudgeState,
+        doubts: Sequence[str],
+        *,
+        has_diverged: bool = False,
+    ) -> None:
         """`doubts` are findings about the data that no score can dispel."""
+        self._has_diverged = has_diverged
         self.state, self._doubts, self._rules = state, doubts, task.guard_rules
         self._is_private = bool(spec.privacy)
         self._warmup = max(spec.settings(n).optimizer.schedule.warmup_steps for n in spec.networks)
@@ -140,6 +153,8 @@ class Judge:
         if learning == "partly" and not is_earned:
             learning = "nothing"
         ruinous = next((flaw.sentence for flaw in found.flaws if flaw.ruins), None)
+        if self._has_diverged and any(flaw.is_weakness for flaw in found.flaws):
+            ruinous = ruinous or _WRECK
         is_useless, value = learning == "nothing" or ruinous, evaluation.metrics[found.headline]
         if fall := self._compare_with_peak(step, value, found, learning):
             overfits = self._trend and not self._trend.is_fallen and fall == "ruined"

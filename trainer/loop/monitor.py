@@ -16,6 +16,7 @@ from gradrail._protocol import (
     Raised,
     Saved,
 )
+from gradrail._spec.job import Drill
 from gradrail.resources import LayerSample
 
 from ..checkpoints import format2
@@ -39,9 +40,9 @@ class Monitor:
         self.guard = Guard(spec.networks, spec.guard.patience, state, self._task.guard_rules)
         self.findings = inspect(spec, self._task.data)
         doubts = [finding.message for finding in self.findings if finding.casts_doubt]
-        self._judge = Judge(
-            self._task, spec, JudgeState.model_validate(self._initial.judge), doubts
-        )
+        has_diverged = runner.schedule.backoff < 1 and spec.drill == Drill()
+        memory = JudgeState.model_validate(self._initial.judge)
+        self._judge = Judge(self._task, spec, memory, doubts, has_diverged=has_diverged)
         self.triage = Triage(runner, self.guard)
         self._aggregator = MetricAggregator(self._initial.recently_clipped)
         self._timeline = Timeline(runner.frames)

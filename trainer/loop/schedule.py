@@ -74,6 +74,10 @@ class HyperparameterSchedule:
             return np.frombuffer(secrets.token_bytes(32 * len(steps)), np.int32).reshape(-1, 8)
         return np.array([(self.seed >> 1, step) for step in steps], np.int32)
 
+    @property
+    def backoff(self) -> float:
+        return self._assignment.backoff
+
     def hyperparams(self, steps: range, task: Task | None = None) -> HyperparamTable:
         """Returns the hyperparameters of steps that do not cross a boundary.
 
@@ -81,7 +85,7 @@ class HyperparameterSchedule:
         `example_clip` is DP-SGD's bound on an example's gradient. Each network has a
         `clip_threshold` and a `learning_rate`. A task adds its own.
         """
-        spec, backoff = self.spec_at(steps.start), self._assignment.backoff
+        spec, backoff = self.spec_at(steps.start), self.backoff
         incidents = dict.fromkeys(spec.drill.spike_steps, SPIKE_FACTOR)
         incidents |= dict.fromkeys(spec.drill.nan_steps, math.nan)
         table = {

@@ -77,14 +77,16 @@ class Classifier(CrossEntropyTask, Predictor):
                 found = found._replace(learning="partly")
             elif auc.error > 0.1:  # a good model's AUC could not have shown it
                 found = found._replace(learning="unclear")
-        flaws = [*self._describe(self._overlooked(confusion, variables), found)]
+        gain = Estimate(balanced.mean - by_chance, balanced.error)
+        chooses_no_better = gain.at_least <= 0 and found.gain.at_least <= 0
+        flaws = [*self._describe(self._overlooked(confusion, variables), found, chooses_no_better)]
         table = {"classes": self._classes, "counts": confusion.tolist()}
         return result._replace(
             metrics=result.metrics
             | {"eval/balanced_accuracy": balanced.mean, "eval/auc": auc.mean},
             assessment=found._replace(
                 headline="eval/balanced_accuracy",
-                gain=Estimate(balanced.mean - by_chance, balanced.error),
+                gain=gain,
                 trivial=found.trivial | {"eval/balanced_accuracy": by_chance, "eval/auc": 0.5},
                 flaws=[*flaws, *found.flaws],
             ),
@@ -110,7 +112,10 @@ class Classifier(CrossEntropyTask, Predictor):
         is_overlooked = (totals >= _MIN_EXAMPLES) & (hits < _MIN_RECALL * totals)
         return [self._classes[label] for label in np.flatnonzero(is_overlooked)]
 
-    def _describe(self, overlooked: list[str], found: Assessment) -> Iterator[Flaw]:
+    def _describe(
+        self, overlooked: list[str], found: Assessment, chooses_no_better: bool
+    ) -> Iterator[Flaw]:
+        """`chooses_no_better` than always naming the commonest class, by either accuracy."""
         counts = self.data.encoding.classes
         rare = [name for name in overlooked if counts[name] < np.mean([*counts.values()]) / 2]
         # A model that has learnt nothing overlooks common classes too, and no weights would help.
@@ -126,7 +131,8 @@ class Classifier(CrossEntropyTask, Predictor):
         yield Flaw(
             f"It hardly ever finds the class{'es' * bool(overlooked[1:])} {names}, which its "
             f"accuracy does not show. {first}, or add such examples.",
-            ruins=found.learning != "learnt" and len(overlooked) == len(counts) - 1,
+            ruins=chooses_no_better
+            or (found.learning != "learnt" and len(overlooked) == len(counts) - 1),
         )
 
 

@@ -19,8 +19,9 @@ from ..results.own_samples import OwnSampler, reconstructions, sample_files
 from .base import EvalResult
 from .single import Each, SingleModelTask
 
-# A model ignores its input if averaging its outputs moves the losses by this share of their spread.
-_IGNORES = 0.02
+# A model ignores its input if another example's raises the mean loss, and moves each loss, by no
+# more than these shares of the losses' spread. A likelihood's mean stays, since they only swap.
+_NO_RISE, _NO_MOVE = 0.02, 0.25
 # A loss may hold a large constant, so gains are measured against at most so many of its deviations.
 _MOST_DEVIATIONS = 10
 _SAMPLES = 64
@@ -29,29 +30,29 @@ _SAMPLES = 64
 class _Watched:
     """Stands in for the model, or a layer or method of it, and notes what each call gives.
 
-    With `averages`, every example gets the batch's mean output in place of its own.
+    With `swaps`, each example's row of every argument is replaced by its neighbour's.
     """
 
-    def __init__(self, inner: Any, outputs: list[Tensor], *, averages: bool) -> None:
-        self._inner, self._outputs, self._averages = inner, outputs, averages
+    def __init__(self, inner: Any, outputs: list[Any], *, swaps: bool) -> None:
+        self._inner, self._outputs, self._swaps = inner, outputs, swaps
 
     def __getattr__(self, name: str) -> Any:
-        return self._watched(getattr(self._inner, name))
+        found = getattr(self._inner, name)
+        return _Watched(found, self._outputs, swaps=self._swaps) if callable(found) else found
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
-        return self._watched(self._inner(*arguments, **named), is_output=True)
+        if self._swaps:
+            arguments, named = tree.map_structure(_rolled, (arguments, named))
+        found = self._inner(*arguments, **named)
+        if callable(found):  # as from `get_layer`
+            return _Watched(found, self._outputs, swaps=self._swaps)
+        self._outputs += filter(ops.is_tensor, tree.flatten(found))
+        return found
 
-    def _watched(self, found: Any, *, is_output: bool = False) -> Any:
-        if callable(found):
-            return _Watched(found, self._outputs, averages=self._averages)
-        return tree.map_structure(self._note, found) if is_output else found
 
-    def _note(self, rows: Any) -> Any:
-        if not (ops.is_tensor(rows) and len(rows.shape) and "float" in str(rows.dtype)):
-            return rows
-        self._outputs.append(rows)
-        mean = ops.mean(rows, axis=0, keepdims=True)
-        return ops.broadcast_to(mean, rows.shape) if self._averages else rows
+def _rolled(rows: Any) -> Any:
+    is_batch = ops.is_tensor(rows) and len(rows.shape)
+    return ops.concatenate([rows[1:], rows[:1]]) if is_batch else rows
 
 
 class CustomTask(SingleModelTask):
@@ -65,8 +66,8 @@ class CustomTask(SingleModelTask):
             self._sampler.draw(trial.variables, 2, 0)
         # A model that is only a table of parameters, such as a mixture's, has no input to ignore.
         run = partial(self.forward, trial.variables, batch=as_tensors(trial.batch))
-        own, averaged = run(self._watched).outputs["loss"], run(self._averaged).outputs["averaged"]
-        self._uses_input = not np.allclose(own, averaged, rtol=1e-6, atol=0)
+        own, other = run(self._watched).outputs, run(self._with_other_inputs).outputs
+        self._uses_input = not np.allclose(own["loss"], other["other_inputs"], rtol=1e-6, atol=0)
         self._has_labels = self.data.encoding.labels_of(trial.batch) is not None
         if unseen := self.unseen():
             variables = as_tensors(self.model.initial)
@@ -82,7 +83,7 @@ class CustomTask(SingleModelTask):
         return result._replace(picture=picture, files=files)
 
     def eval_metrics(self, model: Any, batch: Inputs) -> dict[str, Tensor]:
-        return self._averaged(model, batch)
+        return self._with_other_inputs(model, batch)
 
     def judge(self, each: Each, variables: ModelVariables) -> EvalResult:
         assert self._untrained is not None
@@ -111,11 +112,12 @@ class CustomTask(SingleModelTask):
         unseen = self.unseen()
         assert unseen
         plain = self.run_on(variables, self._watched, *unseen)
-        losses, averaged = plain["loss"], each["averaged"]
-        spread = averaged.std() + 1e-3 * abs(averaged.mean())
-        if self._uses_input and np.abs(losses - averaged).mean() <= _IGNORES * spread:
+        losses, rises = plain["loss"], each["other_inputs"] - plain["loss"]
+        spread = losses.std() + 1e-6 * abs(losses.mean())
+        is_unmoved = abs(rises.mean()) <= _NO_RISE * spread and rises.std() <= _NO_MOVE * spread
+        if self._uses_input and is_unmoved:
             yield Flaw(
-                "It ignores its input: with one output for all examples, its loss is the same. "
+                "It ignores its input: given another example's, its loss is the same. "
                 "Try a learning rate ten times lower, or a smaller weight on any penalty.",
                 ruins=True,
             )
@@ -131,19 +133,15 @@ class CustomTask(SingleModelTask):
                     ruins=gap.at_most < 0.5 * losses.std(),
                 )
 
-    def _watched(self, model: Any, batch: Inputs, *, averages: bool = False) -> dict[str, Tensor]:
+    def _watched(self, model: Any, batch: Inputs, *, swaps: bool = False) -> dict[str, Tensor]:
         outputs: list[Tensor] = []
-        found = self.own_eval_metrics(_Watched(model, outputs, averages=averages), batch)
+        found = self.own_eval_metrics(_Watched(model, outputs, swaps=swaps), batch)
         total = sum((ops.sum(ops.cast(it, "float32")) for it in outputs), ops.zeros(()))
         return {"loss": found["own/loss"], "outputs": total[None]}
 
-    def _averaged(self, model: Any, batch: Inputs) -> dict[str, Tensor]:
-        return {"averaged": self._watched(model, batch, averages=True)["loss"]}
+    def _with_other_inputs(self, model: Any, batch: Inputs) -> dict[str, Tensor]:
+        return {"other_inputs": self._watched(model, batch, swaps=True)["loss"]}
 
     def _with_other_labels(self, model: Any, batch: Inputs) -> dict[str, Tensor]:
-        rolled = {
-            name: ops.roll(it, 1, axis=0)
-            for name, it in batch.items()
-            if "labels" in name.split("/")[0]
-        }
+        rolled = {name: _rolled(it) for name, it in batch.items() if "labels" in name.split("/")[0]}
         return self._watched(model, {**batch, **rolled})

@@ -20,6 +20,8 @@ from ..data.encoding import Array
 from ..data.text import Tokens
 from ..data.unchanged import INPUTS
 from ..errors import InputError
+from ..evaluation.assessment import Flaw
+from ..evaluation.bigrams import bigram_loss
 from ..models import custom, lstm
 from ..models.coupling import Trial
 from ..models.layers import LayerFactory, disable_cudnn
@@ -87,18 +89,36 @@ class LanguageModel(CrossEntropyTask):
             self._is_fused = was_fused
 
     def count_targets(self, data: Dataset) -> Array:
-        chosen = data.training[:: max(len(data.training) * data.shape[0] // _COUNTED_TOKENS, 1)]
-        if isinstance(data.encoding, Tokens):
-            tokens = data.examples[chosen][:, : data.shape[0]]
-        else:
-            random = np.random.default_rng(0)
-            tokens = self.arguments(data.encoding.batch(data.take(chosen, random), None, random))[1]
-        return np.bincount(tokens.ravel(), minlength=self._vocabulary_size)
+        return np.bincount(self._some_tokens(data).ravel(), minlength=self._vocabulary_size)
 
     def complete(self, result: EvalResult, each: Each, variables: ModelVariables) -> EvalResult:
         with np.errstate(over="ignore"):
             result.metrics["eval/perplexity"] = float(np.exp(result.score))
-        return result
+        found = result.assessment
+        assert found
+        if self.data.is_private or found.flaws or each["targets"].shape[1] < 2:
+            return result
+        by_pairs = bigram_loss(self._some_tokens(self.data), each["targets"], self._target_shares)
+        if (
+            found.learning != "learnt"
+            or result.score <= (by_pairs + found.trivial["eval/loss"]) / 2
+        ):
+            return result
+        weak = Flaw(
+            f"That is far behind a table of which token follows which, whose loss is "
+            f"{by_pairs:.3g}. Train for more steps, or try another learning rate.",
+            is_weakness=True,
+        )
+        return result._replace(assessment=found._replace(flaws=[weak]))
+
+    def _some_tokens(self, data: Dataset) -> Array:
+        """Returns rows from all over the training data."""
+        chosen = data.training[:: max(len(data.training) * data.shape[0] // _COUNTED_TOKENS, 1)]
+        if isinstance(data.encoding, Tokens):
+            return data.examples[chosen][:, : data.shape[0]]
+        random = np.random.default_rng(0)
+        batch = data.encoding.batch(data.take(chosen, random), None, random)
+        return np.asarray(self.arguments(batch)[1])
 
     def export(self, variables: Variables, folder: Path) -> None:
         if self._module:

@@ -27,7 +27,7 @@ _LOSSES = {
         ops.abs(errors) <= 1, 0.5 * ops.square(errors), ops.abs(errors) - 0.5
     ),
 }
-_MEASURED_LABELS, _MAX_REPORTED = 100_000, 30
+_MEASURED_LABELS, _MAX_REPORTED, _HUBER_ROUNDS = 100_000, 30, 20
 
 
 class RegressionRules(GuardRules):
@@ -109,12 +109,14 @@ class Regression(Predictor):
 
     @cached_property
     def _best_constant(self) -> Array:
-        """The median beats the mean in the absolute error, and may in Huber's."""
+        """The one prediction with the lowest loss. Huber's is found by reweighting the mean."""
         labels = self._known_labels
-        return min(
-            (labels.mean(axis=0), np.median(labels, axis=0)),
-            key=lambda constant: float(np.mean(self._loss(labels - constant))),
+        centre: Array = (
+            labels.mean(axis=0) if self._spec.loss == "mse" else np.median(labels, axis=0)
         )
+        for _ in range(_HUBER_ROUNDS if self._spec.loss == "huber" else 0):
+            centre = np.average(labels, axis=0, weights=1 / np.maximum(np.abs(labels - centre), 1))
+        return centre
 
 
 def _scores(errors: Array, labels: Array, scale: Array) -> dict[str, Array]:

@@ -23,7 +23,7 @@ def evaluation(accuracy, learning=None, flaws=()):
     return EvalResult({"eval/accuracy": accuracy}, 1 - accuracy, None, found)
 
 
-def follow(steps, loss=None, evaluations=None, noise=0.1, restart_at=None, doubts=()):
+def follow(steps, loss=None, evaluations=None, noise=0.1, restart_at=None, doubts=(), **more):
     """`loss` and `evaluations` are functions of the step. Returns the judge and its alerts."""
     task = SimpleNamespace(
         guard_rules=GuardRules(),
@@ -31,7 +31,7 @@ def follow(steps, loss=None, evaluations=None, noise=0.1, restart_at=None, doubt
         fit_loss=itemgetter("model/loss"),
     )
     spec, random, alerts = parse_spec(tiny_classifier()), np.random.default_rng(0), []
-    judge = Judge(task, spec, JudgeState(), doubts)
+    judge = Judge(task, spec, JudgeState(), doubts, **more)
     for step in range(1, steps + 1):
         values = (
             {"model/loss": loss(step) * random.lognormal(-(noise**2) / 2, noise)} if loss else {}
@@ -143,3 +143,10 @@ def test_a_flaw_or_a_doubt_about_the_data_outweighs_good_scores():
             "doubtful",
             True,
         )
+
+
+@pytest.mark.parametrize(("has_diverged", "status"), [(False, "doubtful"), (True, "ruined")])
+def test_a_weak_model_is_a_wreck_only_after_a_divergence(has_diverged, status):
+    weak = evaluation(0.3, flaws=[Flaw("Little.", is_weakness=True)])
+    judge, _ = follow(600, lambda _: 2.0, lambda _: weak, has_diverged=has_diverged)
+    assert judge.state.verdict.status == status

@@ -61,7 +61,7 @@ def test_a_table_is_learnt_and_new_rows_may_be_untidy(tmp_path):
     assert [row["predicted"] for row in found[:3]] == ["1", "0", "1"]
 
 
-def test_a_rare_class_that_is_never_found_is_doubtful_and_class_weights_find_it(tmp_path):
+def test_a_rare_class_that_is_never_found_is_ruined_and_class_weights_find_it(tmp_path):
     random = np.random.default_rng(0)
     labels = (random.random(20_000) < 0.01).astype(int)
     points = random.normal(size=(20_000, 2)) + 0.9 * labels[:, None]

@@ -28,7 +28,12 @@ def case(kind, replicas):
 
 @pytest.mark.parametrize(
     ("kind", "replicas"),
-    [case(kind, n) for kind in architectures.KINDS for n in ((1,) if kind in LARGE else (1, 3))],
+    [
+        case(kind, n)
+        for kind in architectures.KINDS
+        if kind != "dropout"
+        for n in ((1,) if kind in LARGE else (1, 3))
+    ],
 )
 def test_the_first_steps_are_those_of_fit(kind, replicas, tmp_path):
     inputs, labels = architectures.dataset(kind)

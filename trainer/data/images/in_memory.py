@@ -8,7 +8,6 @@ import numpy as np
 
 from gradrail._spec.data import Data
 
-from ...errors import InputError
 from .. import outliers
 from ..archives import Archive
 from ..dataset import Dataset, Examples, kept_indices
@@ -51,8 +50,6 @@ def from_array(images: Array, labels: Labels | None, source: str, config: Data) 
     far_out = outliers.in_images(lowest, highest, kept)
     if far_out and far_out.are_strays:
         black, white = limits = far_out.low, far_out.high
-    if black == white:
-        raise InputError(f"Every pixel of {source} is {black:g}, so there is nothing to learn.")
     if config.channels not in (None, images.shape[3]):
         colour = images[..., :3] if images.shape[3] > 1 else images.repeat(3, axis=3)
         images = colour @ _LUMA if config.channels == 1 else colour

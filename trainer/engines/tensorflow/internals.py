@@ -1,16 +1,38 @@
 """The private parts of TensorFlow and JAX that the engine needs, for lack of a public way."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import reduce
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 from tensorflow.python.distribute.collective_all_reduce_strategy import CollectiveAllReduceExtended
+from tensorflow.python.ops import gen_math_ops
 
 
 def xla_all_reduce(tensor: tf.Tensor, replicas: int) -> tf.Tensor:
     """Sums over replicas inside an XLA program, with no strategy and so with no real devices."""
     return gen_xla_ops.xla_all_reduce(tensor, [list(range(replicas))], "Add", "CrossReplica")
+
+
+@contextmanager
+def sums_in_order() -> Iterator[None]:
+    """Has the graphs that are traced within it add tensors two at a time, and keeps them so.
+
+    Uncompiled, `AddN` begins with whichever input it may overwrite, which varies from run to run.
+    """
+    tf.config.optimizer.set_experimental_options({"arithmetic_optimization": False})
+    original = gen_math_ops.add_n
+
+    def add_n(inputs: Sequence[tf.Tensor], name: str | None = None) -> tf.Tensor:
+        return reduce(lambda total, term: original([total, term]), inputs)
+
+    gen_math_ops.add_n = add_n
+    try:
+        yield
+    finally:
+        gen_math_ops.add_n = original
 
 
 def use_logical_cpus(count: int) -> None:

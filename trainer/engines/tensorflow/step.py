@@ -78,8 +78,10 @@ class ReplicaStep:
             name: Packing(model.initial.params, self._rules[name].clipping)
             for name, model in objective.networks.items()
         }
-        self._layers_run_on = tuning.layer_runtime(spec, on_cpu=target.on_cpu, jit=target.jit)
-        layers_jit = target.jit and self._layers_run_on != "onednn"
+        self._layers_run_on = tuning.layer_runtime(
+            objective, spec, on_cpu=target.on_cpu, jit=target.jit
+        )
+        layers_jit = target.jit and self._layers_run_on not in tuning.UNCOMPILED
         # On a CPU, XLA runs a convolution inside a loop over ten times slower than outside one. So
         # the loops over such networks' micro-batches and updates are left to TensorFlow.
         avoids_loops = target.on_cpu and layers_jit and tuning.has_convolutions(objective)
@@ -99,7 +101,7 @@ class ReplicaStep:
         # One replica needs no all-reduce, so XLA can compile its whole step as one program.
         self.is_one_program = (
             target.replicas == 1
-            and self._layers_run_on != "onednn"
+            and self._layers_run_on not in tuning.UNCOMPILED
             and not (avoids_loops and has_loops)
         )
         self._whole_step = TracedOnce(self._step, target.jit)
@@ -143,7 +145,7 @@ class ReplicaStep:
 
     def _prepare_inputs(self, packed: Variables, inputs: ReplicaInputs) -> Mapping[str, Inputs]:
         def prepare(batches: Inputs, positions: tf.Tensor) -> Mapping[str, Inputs]:
-            needs_own_xla = self._layers_run_on == "onednn"
+            needs_own_xla = self._layers_run_on in tuning.UNCOMPILED
             rng = PhiloxRng(inputs.rng_key, positions, self._batch_rows, jit=needs_own_xla)
             return self._objective.prepare_inputs(variables, batches, rng)
 

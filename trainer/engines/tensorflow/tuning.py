@@ -6,7 +6,7 @@ another `call`. docs/speed.md says what each replacement gains.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import chain
 from typing import Any, Literal
@@ -18,23 +18,28 @@ from keras.layers import Conv2D, Conv2DTranspose, LeakyReLU
 from gradrail._spec import Spec
 from gradrail._spec.networks import Dcgan, Mlp
 
+from ...core.example_rng import hashing_with
 from ...core.objective import Objective
 from ...core.stateless import named_layers
 from . import convolutions
+from .internals import sums_in_order
 
-# What runs the traced layers. `onednn` is an uncompiled graph on a CPU, and `vectorized_map`
-# computes each example's own gradient on any device.
-Runtime = Literal["onednn", "vectorized_map", "other"]
+# What runs the traced layers. `onednn` is a DCGAN's uncompiled graph on a CPU, `graph` is any other
+# uncompiled one, and `vectorized_map` computes each example's own gradient on any device.
+Runtime = Literal["onednn", "graph", "vectorized_map", "other"]
+UNCOMPILED: tuple[Runtime, ...] = ("onednn", "graph")
 # The multiplications in a pass over a batch at which two threads are as fast as one.
 _WORTH_TWO_THREADS = 5_000_000
 
 
-def layer_runtime(spec: Spec, *, on_cpu: bool, jit: bool) -> Runtime:
-    """On a CPU, oneDNN's convolutions are faster than XLA's, so a plain DCGAN is left uncompiled.
+def layer_runtime(objective: Objective, spec: Spec, *, on_cpu: bool, jit: bool) -> Runtime:
+    """On a CPU, oneDNN's convolutions are faster than XLA's.
 
-    Only that one is: its graph never adds three tensors at once. Uncompiled, TensorFlow adds them
-    in an order that varies from run to run, and recovery would not be exact.
+    So a plain DCGAN is left uncompiled, and so is a user's network that has any.
     """
+    is_convolutional = on_cpu and spec.custom and not spec.privacy and has_convolutions(objective)
+    if jit and (is_convolutional or not spec.xla):
+        return "graph"
     is_plain = not (spec.privacy or spec.data.conditional or spec.micro_batch_size)
     return "onednn" if on_cpu and jit and isinstance(spec.model, Dcgan) and is_plain else "other"
 
@@ -60,7 +65,13 @@ def faster_layers(objective: Objective, spec: Spec, runtime: Runtime) -> Iterato
     """Within this block, the built-in networks' layers take their fastest form for `runtime`."""
     models = [] if spec.custom else objective.networks.values()
     layers = [layer for model in models for layer in named_layers(model.keras_model).values()]
-    with replaced_calls(layers, runtime):
+    with replaced_calls(layers, runtime), ExitStack() as stack:
+        if runtime == "graph":
+            stack.enter_context(sums_in_order())
+        if runtime == "graph" and spec.xla:
+            stack.enter_context(
+                hashing_with(partial(tf.function, jit_compile=True, autograph=False))
+            )
         yield
 
 
@@ -89,5 +100,6 @@ def _leaky_relu(layer: LeakyReLU, inputs: tf.Tensor) -> tf.Tensor:
 _CALLS: dict[Runtime, dict[type, Callable[..., Any]]] = {
     "onednn": {Conv2D: convolutions.from_image, Conv2DTranspose: convolutions.to_image},
     "vectorized_map": {Conv2D: convolutions.as_patches},
+    "graph": {},
     "other": {},
 }
