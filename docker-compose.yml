@@ -22,6 +22,7 @@ x-worker: &worker
   environment:
     <<: *buckets
     GRADRAIL_ALLOW_URI:
+    GRADRAIL_ALLOW_CODE:
     GRADRAIL_URL: http://server:8470
     GRADRAIL_TOKEN: ${GRADRAIL_WORKER_TOKEN:-}
     GRADRAIL_CACHE: /data/cache

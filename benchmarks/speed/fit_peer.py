@@ -18,7 +18,8 @@ class Turns(keras.callbacks.Callback):
     def on_train_batch_end(self, batch, logs=None):
         self.steps += 1
         now = time.perf_counter()
-        if self.began is None or now - self.began > self.seconds:
+        is_warm = self.steps > 5  # the first steps trace the model
+        if now - self.began > self.seconds if self.began else is_warm:
             print(self.steps / (now - (self.began or 0)), flush=True)
             self.seconds = float(sys.stdin.readline())
             self.steps, self.began = 0, time.perf_counter()

@@ -49,6 +49,7 @@ class SingleModelTask(Task):
         self.updates_per_step, self.ema_decay, self.own_metrics = {"model": 1}, {}, []
         self._own_loss: OwnLoss | None = None
         self._untrained_loss: float | None = None
+        self._evaluable: Array | None = None
         if module:
             self._adopt(module)
         else:
@@ -88,8 +89,8 @@ class SingleModelTask(Task):
     ) -> LossOutput:
         forward = self.forward(variables[network], self._training_metrics, inputs)
         metrics = forward.outputs
-        if self._own_loss and {"accuracy"} & {*self._spec.metric_names()} - metrics.keys():
-            # XLA finds that this pass repeats the loss's own, and runs it once.
+        if "accuracy" in self._spec.metric_names() and "accuracy" not in metrics:
+            # A module's loss keeps the logits to itself, so they take a second pass.
             again = self.forward(variables[network], self.standard_metrics, inputs).outputs
             metrics = metrics | {"accuracy": again["accuracy"]}
         return LossOutput.of(metrics, forward, REGULARIZATION)
@@ -156,7 +157,10 @@ class SingleModelTask(Task):
         return result._replace(metrics=metrics, score=metrics["eval/loss"])
 
     def unseen(self) -> tuple[Array, Array | None] | None:
-        return self.data.unseen(self._spec.eval.samples)
+        found, kept = self.data.unseen(self._spec.eval.samples), self._evaluable
+        if not found or kept is None:
+            return found
+        return found[0][kept], None if found[1] is None else found[1][kept]
 
     def run_on(
         self,
@@ -234,6 +238,7 @@ class SingleModelTask(Task):
             )
 
         if len(self.data.examples):  # a gang's other hosts have none
+            self._leave_out_unevaluable()
             self._untrained_loss = self._measure_training_loss()
             self.measure_untrained(trial)
         if module.start_weights:
@@ -247,6 +252,20 @@ class SingleModelTask(Task):
         forward = self.forward(variables, self._training_metrics, batch)
         return forward._replace(outputs=forward.outputs["loss"])
 
+    def _leave_out_unevaluable(self) -> None:
+        """A `dataset()` may hold a NaN. Held out, it must not make the model look ruined."""
+        if not (unseen := self.unseen()) or not (fields := unseen[0].dtype.names):
+            return
+        if all(np.isfinite(unseen[0][field]).all() for field in fields):
+            return
+        variables = custom.as_tensors(self.model.initial)
+        is_finite = np.isfinite(self.run_on(variables, self._training_metrics, *unseen)["loss"])
+        if is_finite.any() and not is_finite.all():
+            self._evaluable = np.flatnonzero(is_finite)
+            print(
+                f"{(~is_finite).sum():,} held-out examples have no finite loss, and are not scored."
+            )
+
     def _measure_training_loss(self) -> float | None:
         if self.data.is_private or not self._own_loss:
             return None
@@ -256,11 +275,8 @@ class SingleModelTask(Task):
         given = data.take(chosen, random), data.labels_of(chosen)
         variables = custom.as_tensors(self.model.initial)
         losses = self.run_on(variables, self.own_eval_metrics, *given, training=True)["own/loss"]
-        return (
-            float(finite.mean(dtype=float))
-            if (finite := losses[np.isfinite(losses)]).size
-            else None
-        )
+        finite = losses[np.isfinite(losses)]
+        return float(finite.mean(dtype=float)) if finite.size else None
 
     def _check_targets(self) -> None:
         """The server lets any name pass, since only the code can tell which it reports."""

@@ -76,7 +76,7 @@ def test_a_rare_class_that_is_never_found_is_ruined_and_class_weights_find_it(tm
     )
     verdict = plain.saved[600].verdict
     assert (verdict.status, "hardly ever finds the class `1`" in verdict.message) == (
-        "doubtful",
+        "ruined",
         True,
     )
     assert plain.steps[-1]["eval/accuracy"] > 0.98
