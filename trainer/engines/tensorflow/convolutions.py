@@ -28,6 +28,13 @@ def as_patches(layer: Conv2D, inputs: tf.Tensor) -> tf.Tensor:
     return layer.activation(tf.reshape(outputs, [-1, *sides, layer.filters]) + bias)
 
 
+def fusable(layer: Conv2D, inputs: tf.Tensor) -> tf.Tensor:
+    """Given `bias_add`, oneDNN adds the bias and applies the activation as it convolves."""
+    if not layer.use_bias or layer.data_format != "channels_last":
+        return Conv2D.call(layer, inputs)
+    return layer.activation(tf.nn.bias_add(layer.convolution_op(inputs, layer.kernel), layer.bias))
+
+
 def from_image(layer: Conv2D, inputs: tf.Tensor) -> tf.Tensor:
     """The DCGAN critic's first layer. The gradient penalty needs its transpose, which is slow."""
     if not _is_image(inputs.shape):

@@ -62,8 +62,11 @@ def limit_threads(spec: Spec, example_shape: Sequence[int]) -> None:
 
 @contextmanager
 def faster_layers(objective: Objective, spec: Spec, runtime: Runtime) -> Iterator[None]:
-    """Within this block, the built-in networks' layers take their fastest form for `runtime`."""
-    models = [] if spec.custom else objective.networks.values()
+    """Within this block, layers take their fastest form for `runtime`.
+
+    The other runtimes' convolutions suit only the built-in networks' settings.
+    """
+    models = [] if spec.custom and runtime != "graph" else objective.networks.values()
     layers = [layer for model in models for layer in named_layers(model.keras_model).values()]
     with replaced_calls(layers, runtime), ExitStack() as stack:
         if runtime == "graph":
@@ -100,6 +103,6 @@ def _leaky_relu(layer: LeakyReLU, inputs: tf.Tensor) -> tf.Tensor:
 _CALLS: dict[Runtime, dict[type, Callable[..., Any]]] = {
     "onednn": {Conv2D: convolutions.from_image, Conv2DTranspose: convolutions.to_image},
     "vectorized_map": {Conv2D: convolutions.as_patches},
-    "graph": {},
+    "graph": {Conv2D: convolutions.fusable},
     "other": {},
 }
