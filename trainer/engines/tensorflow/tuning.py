@@ -13,11 +13,12 @@ from typing import Any, Literal
 
 import keras
 import tensorflow as tf
-from keras.layers import Conv2D, Conv2DTranspose, LeakyReLU
+from keras.layers import BatchNormalization, Conv2D, Conv2DTranspose, LeakyReLU
 
 from gradrail._spec import Spec
 from gradrail._spec.networks import Dcgan, Mlp
 
+from ...core.batch_share import current_share
 from ...core.example_rng import hashing_with
 from ...core.objective import Objective
 from ...core.stateless import named_layers
@@ -100,9 +101,29 @@ def _leaky_relu(layer: LeakyReLU, inputs: tf.Tensor) -> tf.Tensor:
     return tf.raw_ops.LeakyReluGrad(gradients=inputs, features=signs, alpha=layer.negative_slope)
 
 
+def _fused_batch_norm(
+    layer: BatchNormalization, inputs: tf.Tensor, training: bool | None = None, mask: Any = None
+) -> tf.Tensor:
+    """Uncompiled, Keras's own makes a dozen passes over the images, and this makes two or three."""
+    is_plain = inputs.shape.rank == 4 and layer.axis in (-1, 3) and inputs.dtype == tf.float32
+    is_plain &= mask is None and not getattr(layer, "renorm", False) and layer.epsilon >= 1e-5
+    if not (is_plain and training and layer.trainable) or current_share():
+        return BatchNormalization.call(layer, inputs, training, mask)
+    channels, count = inputs.shape[3], math.prod(inputs.shape[:3])
+    scale = tf.convert_to_tensor(layer.gamma) if layer.scale else tf.ones(channels)
+    offset = tf.convert_to_tensor(layer.beta) if layer.center else tf.zeros(channels)
+    outputs, mean, unbiased = tf.compat.v1.nn.fused_batch_norm(
+        inputs, scale, offset, epsilon=layer.epsilon
+    )
+    variance = unbiased * ((count - 1) / count)
+    for moving, value in ((layer.moving_mean, mean), (layer.moving_variance, variance)):
+        moving.assign(moving * layer.momentum + value * (1 - layer.momentum))
+    return outputs
+
+
 _CALLS: dict[Runtime, dict[type, Callable[..., Any]]] = {
     "onednn": {Conv2D: convolutions.from_image, Conv2DTranspose: convolutions.to_image},
     "vectorized_map": {Conv2D: convolutions.as_patches},
-    "graph": {Conv2D: convolutions.fusable},
+    "graph": {Conv2D: convolutions.fusable, BatchNormalization: _fused_batch_norm},
     "other": {},
 }
