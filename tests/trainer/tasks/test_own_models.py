@@ -128,10 +128,10 @@ def loss(model, inputs, labels):
     assert untimed(train(module, after=(run, 5)).steps) == untimed(run.steps[5:])
 
 
-def test_a_held_out_nan_does_not_ruin_the_scores(train, capsys):
+def test_a_held_out_infinity_does_not_ruin_the_scores(train, capsys):
     held = np.random.default_rng(0).permutation(400)[0]
     run = train(
-        POINTS.replace("    return", f"    x[{held}, 3] = np.nan\n    return"), DENSE, SQUARED
+        POINTS.replace("    return", f"    x[{held}, 3] = np.inf\n    return"), DENSE, SQUARED
     )
     assert 0 < run.steps[-1]["eval/loss"] < 10
     assert "1 held-out examples have no finite loss" in capsys.readouterr().out
