@@ -141,7 +141,8 @@ def _class_weights(spec: ClassifierSpec, counts: dict[str, int]) -> Array | None
     if spec.class_weight is None:
         return None
     if spec.class_weight == "balanced":
-        return sum(counts.values()) / (len(counts) * np.array([*counts.values()], float).clip(1))
+        sizes: Array = np.array([*counts.values()], np.float64).clip(1)
+        return sum(counts.values()) / (len(counts) * sizes)
     weights = dict.fromkeys(counts, 1.0)
     spellings = {name.casefold(): name for name in counts} | {name: name for name in counts}
     for given, weight in spec.class_weight.items():
