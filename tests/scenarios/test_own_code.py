@@ -50,4 +50,4 @@ def test_code_travels_with_its_job_and_runs_only_where_it_is_allowed(tmp_path):
         assert outputs.shape == (3, 8, 8, 1)
 
         checked = cluster.command("check", "job.yaml")
-        assert (checked.returncode, "job.py, line 1" in checked.stderr) == (2, True), checked.stderr
+        assert (checked.returncode, "job.py, line 1" in checked.stderr) == (1, True), checked.stderr

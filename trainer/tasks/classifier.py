@@ -142,7 +142,7 @@ def _class_weights(spec: ClassifierSpec, counts: dict[str, int]) -> Array | None
         return None
     if spec.class_weight == "balanced":
         sizes: Array = np.array([*counts.values()], np.float64).clip(1)
-        return sum(counts.values()) / (len(counts) * sizes)
+        return np.asarray(sum(counts.values()) / (len(counts) * sizes))
     weights = dict.fromkeys(counts, 1.0)
     spellings = {name.casefold(): name for name in counts} | {name: name for name in counts}
     for given, weight in spec.class_weight.items():

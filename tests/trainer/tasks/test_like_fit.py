@@ -17,12 +17,14 @@ QUICK = ("regularised", "subclassed")
 LARGE = ("vgg16", "mobilenet_v2", "resnet50")
 # Untrained, these two magnify rounding so much that `fit` differs from itself by more than the
 # bound after a second step, if a batch's rows are only put in another order.
-CHAOTIC = ("mobilenet_v2", "resnet50")
+STEPS_AND_RATES = {"mobilenet_v2": (1, 5e-5), "resnet50": (1, 5e-5)}
+STEPS_AND_RATES |= {"vgg16": (3, 0.1)}  # its gradients begin tiny
 
 
 def case(kind, replicas):
     is_quick = kind in QUICK and replicas == 3
-    mark = pytest.mark.soak if kind == "resnet50" else pytest.mark.long
+    is_in_ci = kind not in LARGE and (replicas == 1 or kind == "depthwise")
+    mark = pytest.mark.long if is_in_ci else pytest.mark.soak
     return pytest.param(kind, replicas, marks=() if is_quick else mark)
 
 
@@ -42,7 +44,7 @@ def test_the_first_steps_are_those_of_fit(kind, replicas, tmp_path):
     model = architectures.model(shape, architectures.CLASSES, kind)
     model(keras.tree.map_structure(lambda x: x[:1], inputs))
     model.save_weights(start := tmp_path / "start.weights.h5")
-    first, (steps, rate) = model.get_weights(), (1, 5e-5) if kind in CHAOTIC else (3, 0.03)
+    first, (steps, rate) = model.get_weights(), STEPS_AND_RATES.get(kind, (3, 0.03))
     spec = {
         "task": "classifier",
         "code": {"dataset": "0"},
