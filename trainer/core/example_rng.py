@@ -29,7 +29,7 @@ _compile: ContextVar[Callable[..., Any] | None] = ContextVar("compile", default=
 
 @contextmanager
 def hashing_with(compile: Callable[..., Any]) -> Iterator[None]:
-    """In a graph that is not compiled, this makes one pass of a hash's twenty."""
+    """Compiles each draw's hash by itself, since its twenty operations are slow one at a time."""
     token = _compile.set(compile)
     try:
         yield

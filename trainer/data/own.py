@@ -60,10 +60,8 @@ def as_records(arrays: Batch, record: np.dtype[np.void]) -> Array:
 def whole_arrays(data: Dataset, prefix: str) -> list[Array]:
     """Reads every example, and returns the arrays under `INPUTS` or under `LABELS`."""
     assert isinstance(data.encoding, Unchanged)
-    paths, random = (
-        [it for it in data.encoding.arrays if it.startswith(prefix)],
-        np.random.default_rng(0),
-    )
+    paths = [path for path in data.encoding.arrays if path.startswith(prefix)]
+    random = np.random.default_rng(0)
     parts: list[list[Array]] = [[] for _ in paths]
     for start in range(0, len(data.examples) if paths else 0, _CHUNK):
         records = data.take(np.arange(start, min(start + _CHUNK, len(data.examples))), random)

@@ -21,11 +21,9 @@ from .loading import from_arrays
 from .own import SOURCE, as_records, own_dataset, whole_arrays
 from .unchanged import INPUTS, LABELS, Unchanged
 
-__all__ = ["SOURCE", "load", "read_as"]
-
 
 def load(spec: Spec, config: Data, make: Callable[[], Any]) -> Dataset:
-    """A WGAN's is read whole and scaled, as an uploaded array would be."""
+    """Returns the module's data for the task. A WGAN's is read whole and scaled, like an upload."""
     data = own_dataset(make, is_private=bool(spec.privacy))
     if spec.task == "custom":
         return data

@@ -20,7 +20,7 @@ from gradrail._spec.uploads import DATASET_FILE, EVAL_DATASET_FILE
 
 from ..errors import InputError
 from ..user_code.module import UserModule
-from . import own_data
+from . import own, own_data
 from .archives import File
 from .dataset import MIN_EXAMPLES, Dataset, kept_indices
 from .declared import declared_arrays, declared_table
@@ -55,7 +55,7 @@ def load_for_job(
             )
         make_own = module.function("dataset")
     upload = folder / DATASET_FILE, filenames.get(DATASET_FILE, "")
-    source = own_data.SOURCE if make_own else config.uri or upload[1] or config.builtin or ""
+    source = own.SOURCE if make_own else config.uri or upload[1] or config.builtin or ""
     try:
         data = _load(spec, config, worker_config, *upload, make_own)
     except NoLabels:
@@ -82,7 +82,7 @@ def load_as(encoding: Encoding, config: Data, upload: Path, name: str) -> Datase
     if isinstance(encoding, Unchanged):
         data = own_data.read_as(encoding, config, upload, name)
         return _conformed(data, encoding, name)
-    own: dict[str, object] = {
+    changes: dict[str, object] = {
         "builtin": None,
         "uri": None,
         "flip": False,
@@ -91,8 +91,8 @@ def load_as(encoding: Encoding, config: Data, upload: Path, name: str) -> Datase
     }
     if isinstance(encoding, Pixels):
         crop = "none" if config.crop == "none" else "center"
-        own |= {"size": encoding.shape[:2], "channels": encoding.shape[2], "crop": crop}
-    config = config.model_copy(update=own)
+        changes |= {"size": encoding.shape[:2], "channels": encoding.shape[2], "crop": crop}
+    config = config.model_copy(update=changes)
     if isinstance(encoding, Tokens):
         return read_text_as(listing_of(config, WorkerConfig(), upload, name), config, encoding)
     rows = partial(_read_rows, encoding, private=False)
@@ -119,7 +119,7 @@ def _load(
     # The readers would log facts about private data.
     with redirect_stdout(io.StringIO()) if spec.privacy else nullcontext():
         if make_own:
-            data = for_training(own_data.load(spec, config, make_own), config, own_data.SOURCE)
+            data = for_training(own_data.load(spec, config, make_own), config, own.SOURCE)
         elif isinstance(spec, LanguageModelSpec):
             listing = listing_of(config, worker_config, upload, name)
             data = read_text(listing, config, spec.model.sequence_length, shifting=not spec.privacy)
@@ -136,9 +136,7 @@ def _load(
             data = read(config, worker_config, upload, name)
         if not spec.privacy or isinstance(data.encoding, Unchanged):
             return data
-        return _conformed(
-            data, declared_arrays(data, config), config.uri or name or own_data.SOURCE
-        )
+        return _conformed(data, declared_arrays(data, config), config.uri or name or own.SOURCE)
 
 
 def _as_private(data: Dataset, spec: Spec, source: str) -> Dataset:

@@ -1,4 +1,4 @@
-"""Chooses faster ways to compute the built-in networks. None of them changes the mathematics.
+"""Chooses faster ways to compute the networks. None of them changes the mathematics.
 
 The networks are made of plain Keras layers. While a step is traced, some of those layers are given
 another `call`. docs/speed.md says what each replacement gains.
