@@ -29,7 +29,9 @@ def test_a_nan_streak_rolls_back_and_the_job_succeeds(cluster):
 def test_real_divergence_ends_with_the_last_healthy_checkpoint(cluster, tmp_path, ending):
     client = cluster.start_server()
     guard = {"max_rollbacks": 2 if ending == "failed" else 10}
-    job = client.submit(tiny(steps=ENDLESS, checkpoints={"every": 300}, guard=guard))
+    # The best evaluation is saved too, so evaluating at other steps would add checkpoints.
+    every = {"every": 300}
+    job = client.submit(tiny(steps=ENDLESS, checkpoints=every, eval=every, guard=guard))
     cluster.start_worker()
     cluster.reach(job, 700)
     client.tune(job, {"optimizer": {"learning_rate": 1e25}})
