@@ -16,7 +16,7 @@ from scipy.optimize import brentq
 from scipy.stats import binom
 
 from ._composition import Losses, epsilon_for
-from ._protocol import Ledger, Spend
+from ._protocol import Discovery, Ledger, Spend
 from ._spec import Spec
 from ._spec.privacy import MAX_NOISE, MIN_NOISE
 from .errors import SpecError
@@ -29,12 +29,15 @@ _MARK_RATIO = 1.1
 _COUNT_BITS = 13
 # The most points in one update's loss distribution. This many take about a second to compute.
 _MAX_GRID_POINTS = 100_000
+_DISCOVERY_DELTA_SHARE = 0.5
 
 
-def open_ledger(spec: Spec, earlier: Sequence[Spend] = ()) -> tuple[Spec, Ledger]:
+def open_ledger(
+    spec: Spec, earlier: Sequence[Spend] = (), inherited: Discovery | None = None
+) -> tuple[Spec, Ledger]:
     """Returns the spec with δ and the noise filled in, and a ledger of the steps it may take.
 
-    `privacy.examples` must be known.
+    `privacy.examples` must be known. `earlier` and `inherited` are of the jobs it was forked from.
     """
     privacy, per_step = spec.privacy, spec.data_updates_per_step
     assert privacy
@@ -47,9 +50,23 @@ def open_ledger(spec: Spec, earlier: Sequence[Spend] = ()) -> tuple[Spec, Ledger
             f"make {planned:,}. Use fewer steps and a larger batch.",
         )
     delta = privacy.delta or min(1e-5, 0.1 / privacy.examples)
+    discovery, discovers = inherited, bool(privacy.discovery and not spec.init_from)
+    if discovers:
+        noise = dp.get_sigma_gaussian(privacy.epsilon, delta) / math.sqrt(privacy.discovery)
+        discovery = Discovery(noise_multiplier=noise, delta=_DISCOVERY_DELTA_SHARE * delta)
+        # To the accountant, it is one step on a batch of all examples.
+        sizes = dict.fromkeys(("examples", "batch_size", "max_batch_size"), privacy.examples)
+        earlier = [Spend(**sizes, noise_multiplier=noise, updates_per_step=1, steps=1)]
+    if discovery and discovery.delta >= delta:
+        raise SpecError.at(
+            "privacy.delta",
+            f"the job that this one is forked from has spent {discovery.delta:g} of it. Raise it.",
+        )
     ledger = Ledger(
         budget=privacy.epsilon,
-        delta=delta,
+        delta=delta - (discovery.delta if discovery else 0),
+        discovery=discovery,
+        may_discover=discovers,
         # More updates need a finer grid, because each one's loss is rounded up to it.
         interval=privacy.epsilon / min(max(20 * math.sqrt(planned), 2000), 20_000),
         earlier=list(earlier),
@@ -72,7 +89,7 @@ def open_ledger(spec: Spec, earlier: Sequence[Spend] = ()) -> tuple[Spec, Ledger
             f"with {ledger.own.noise_multiplier:g}, one step would spend more than the budget. "
             "Raise it, or leave it out.",
         )
-    settled = {"delta": ledger.delta, "noise_multiplier": ledger.own.noise_multiplier}
+    settled = {"delta": delta, "noise_multiplier": ledger.own.noise_multiplier}
     return spec.model_copy(update={"privacy": privacy.model_copy(update=settled)}), ledger
 
 
@@ -148,6 +165,10 @@ class Accountant:
 
         `PLDAccountant` itself would rebuild it for every step count.
         """
+        if spend.batch_size == spend.examples:
+            return losses.from_gaussian_mechanism(
+                spend.noise_multiplier, value_discretization_interval=self._ledger.interval
+            )
         return losses.from_truncated_subsampled_gaussian_mechanism(
             dataset_size=spend.examples,
             sampling_probability=spend.batch_size / spend.examples,

@@ -2,7 +2,7 @@
 
 import secrets
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -25,6 +25,7 @@ from .errors import GradrailError, SpecError
 from .resources import Job
 
 _PREDICTING = ("classifier", "regression")
+Where = str | Iterable[str] | Mapping[str, object]
 
 
 class RemoteModel(NamedTuple):
@@ -43,16 +44,20 @@ class SampleOptions(NamedTuple):
     label: str | int | None
     prompt: str | None
     temperature: float | None
+    where: Where
 
 
 def sample(model: RemoteModel, out: Path, options: SampleOptions) -> Path:
-    (n, seed, label, prompt, temperature), job = options, model.job
+    (n, seed, label, prompt, temperature, where), job = options, model.job
     if n < 1 or (seed or 0) < 0:
         raise SpecError.at("", "The number of samples must be at least 1, and a seed at least 0.")
     if (task := job.spec["task"]) in _PREDICTING:
         raise SpecError.at("", f"Job {job.id} is a {task}, which has no samples. Use `predict`.")
     if task != "language_model" and (prompt, temperature) != (None, None):
         raise SpecError.at("", "A prompt and a temperature are for language models.")
+    conditions = _conditions(where)
+    if conditions and (task == "custom" or job.spec["data"]["kind"] not in ("table", None)):
+        raise SpecError.at("where", f"chooses among synthetic rows, and job {job.id} makes none.")
     if not 0 <= (temperature or 0) <= 100:
         raise SpecError.at("temperature", f"{temperature} is not between 0 and 100. Try 0.8.")
     with _model_beside(out, model, "Sampling") as order:
@@ -64,9 +69,18 @@ def sample(model: RemoteModel, out: Path, options: SampleOptions) -> Path:
                 label=None if label is None else str(label),
                 prompt=prompt and prompt.encode(errors="replace").decode(),
                 temperature=temperature,
+                where=conditions,
             )
         )
     return out
+
+
+def _conditions(where: Where) -> list[str]:
+    if isinstance(where, Mapping):
+        lists = {n: it if isinstance(it, list | tuple | set) else [it] for n, it in where.items()}
+        where = [f"{n}=={'' if it is None else it}" for n, own in lists.items() for it in own]
+    texts = [where] if isinstance(where, str) else where
+    return [text.encode(errors="replace").decode() for text in texts]
 
 
 def predict(model: RemoteModel, out: Path, data: Path) -> Path:

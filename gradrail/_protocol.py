@@ -119,10 +119,21 @@ class SampleOrder(ModelOrder):
     label: str | None = None
     prompt: str | None = None
     temperature: float | None = None
+    where: list[str] = Field(default=[])
 
 
 class PredictOrder(ModelOrder):
     """Asks for predictions on the upload `DATASET_FILE`."""
+
+
+class TablePreview(Resource):
+    """How a job would read a table."""
+
+    columns: list[tuple[str, str, str]] = Field(default=[])
+    """Each one's name, its type as a spec writes it, and the reason for that type."""
+    rules: list[str] = Field(default=[])
+    warnings: list[str] = Field(default=[])
+    problems: str = ""
 
 
 class Claim(Resource):
@@ -167,6 +178,14 @@ class Spend(Resource):
     """The last ε that was reported."""
 
 
+class Discovery(Resource):
+    """What a private job may spend on finding its table's columns."""
+
+    noise_multiplier: float
+    delta: float
+    """The chance of finding a value that one row alone has. It is set aside from the job's δ."""
+
+
 class Ledger(Resource):
     """A private job's budget. The server stores it, so its fields must keep their meaning."""
 
@@ -179,6 +198,10 @@ class Ledger(Resource):
     allowed_steps: int = 0
     epsilon: float = 0.0
     """The ε spent so far, including by ancestors."""
+    discovery: Discovery | None = None
+    """If there is one, it is among `earlier`. A fork inherits it, and the columns it found."""
+    may_discover: bool = False
+    """True until the job has stored a checkpoint, which shows what was found."""
 
 
 class Gang(Resource):
@@ -321,6 +344,7 @@ class Ended(Resource):
     outcome: Literal[
         "finished",
         "spent",
+        "stopped_early",
         "stopped",
         "diverged",
         "bad_examples",

@@ -7,8 +7,8 @@ from ._spec.data import SOURCES
 from ._spec.documents import leaves
 
 # Increase this when a job can need something that earlier workers lack. Revision 2 adds checkpoint
-# format 2, the fields below, `zscore` clipping, accounting that is correct for a very small δ, and
-# custom models other than a WGAN's plugin.
+# format 2, the fields below, `zscore` clipping, accounting that is correct for a very small δ,
+# custom models other than a WGAN's plugin, and the tasks `regression` and `tabular`.
 REVISION = 2
 # The spec's fields that revision 1 refuses, with their defaults.
 _NEWER_FIELDS = {
@@ -21,15 +21,27 @@ _NEWER_FIELDS = {
     "guard.on_bad_example": "cap",
     "guard.skip_spikes": False,
     "guard.layer_stats_every": 50,
+    "early_stopping": None,
+    "data.rules": list[str](),
+    "data.find_rules": True,
+    "data.min_category_rows": None,
+    "data.locale": None,
+    "data.keep_format": False,
+    "data.columns.*.kind": None,
+    "privacy.discovery": 0,
 }
-_NEWER_PREFIXES = ("class_weight.", "code.", "targets.eval/auc", "targets.eval/balanced_accuracy")
+_NEWER_PREFIXES = (
+    *("class_weight.", "code.", "early_stopping."),
+    *(f"targets.eval/{metric}" for metric in ("auc", "balanced_accuracy", "copies")),
+)
+_NEWER_COLUMN_TYPES = ("time", "duration", "fake")
 
 
 def without_unused_fields(spec: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """Returns the spec without the newer fields it does not use, so older workers can parse it."""
     return {
-        name: without_unused_fields(value, f"{name}.")
-        if name in ("data", "guard") and not prefix
+        name: without_unused_fields(value, f"{prefix}{'*' if prefix == 'data.columns.' else name}.")
+        if isinstance(value, dict)
         else value
         for name, value in spec.items()
         if (prefix + name, value) not in _NEWER_FIELDS.items()
@@ -45,7 +57,11 @@ def revision_needed(spec: dict[str, Any]) -> int:
         or (path.endswith("clipping.method") and value == "zscore")
         for path, value in leaves(without_unused_fields(spec))
     )
-    uses_newer |= spec["task"] == "regression"
+    uses_newer |= spec["task"] in ("regression", "tabular")
+    uses_newer |= any(
+        column["type"] in _NEWER_COLUMN_TYPES or str in (type(column["min"]), type(column["max"]))
+        for column in spec["data"]["columns"].values()
+    )
     if spec["model"]["architecture"] == "custom":
         uses_newer |= spec["task"] != "wgan" or not any(map(spec["data"].get, SOURCES))
     return 2 if uses_newer or (spec["privacy"] or {}).get("delta", 1) < 1e-8 else 1

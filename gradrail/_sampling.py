@@ -20,6 +20,8 @@ _MODULES = (
     "openpyxl",
     "google_crc32c",
     "safetensors",
+    "faker",
+    "jinja2",
 )
 NO_GPUS: dict[str, str | None] = {"CUDA_VISIBLE_DEVICES": "-1"}
 # Without these, TensorFlow's TPU build claims the chips on import and queries a metadata server.
@@ -29,6 +31,10 @@ _NO_TPU: dict[str, str | None] = {
     "TF_PLUGGABLE_DEVICE_LIBRARY_PATH": None,
     "NEXT_PLUGGABLE_DEVICE_USE_C_API": None,
 }
+
+
+def can_read_tables() -> bool:
+    return all(find_spec(name) for name in _MODULES if name not in ("tensorflow", "keras"))
 
 
 def require_trainer(purpose: str) -> None:

@@ -398,14 +398,18 @@ class Client:
         plugins: Iterable[str | os.PathLike[str]] = (),
         prompt: str | None = None,
         temperature: float | None = None,
+        where: _local.Where = (),
         allow_code: bool = False,
     ) -> Path:
         """Draws `n` samples into a `.npy`, `.png`, `.csv` or `.parquet` file, on this machine.
 
         A language model writes `prompt` and `n` more tokens into a `.txt` file. `plugins` are
         for a custom model with layers of its own. A job that brought code needs `allow_code`.
+
+        `where` chooses a table's segment, as in `["region=north", "age>=65"]` or
+        `{"region": "north"}`.
         """
-        options = _local.SampleOptions(n, seed, label, prompt, temperature)
+        options = _local.SampleOptions(n, seed, label, prompt, temperature, where)
         return _local.sample(self._model(job, step, plugins, allow_code), Path(out), options)
 
     def predict(

@@ -86,6 +86,14 @@ def sample(
     label: Annotated[
         str | None, Parameter(help="One class of a conditional job.", allow_leading_hyphen=True)
     ] = None,
+    where: Annotated[
+        list[str] | None,
+        Parameter(
+            help="Only rows in which this holds, such as region=north or 'age>=65'. Repeat it for "
+            "more; several values for one column are alternatives.",
+            negative="",
+        ),
+    ] = None,
     prompt: Annotated[
         str | None,
         Parameter(help="Text for a language model to go on from.", allow_leading_hyphen=True),
@@ -102,6 +110,7 @@ def sample(
     """Draw new samples from a job's model, on this machine."""
     options: dict[str, Any] = {"seed": seed, "label": label, "step": step_number(step)}
     options |= {"prompt": prompt, "temperature": temperature, "plugins": plugins}
+    options |= {"where": where or ()}
     _say_path(server.client().sample(job, count, out, **options, allow_code=allow_code), json)
 
 

@@ -2,8 +2,11 @@
 
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
+from pkgutil import resolve_name
+from tempfile import TemporaryDirectory
 from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
@@ -13,13 +16,17 @@ from gradrail._config import option
 from gradrail._files import make_folder
 from gradrail._formats import Kind, can_be
 from gradrail._http import DEFAULT_URL
+from gradrail._protocol import TablePreview
+from gradrail._sampling import can_read_tables
 from gradrail._spec import Spec, parse_spec
 from gradrail._spec.base import Section
-from gradrail._spec.data import KINDS
-from gradrail._uploads import kind_of_path
+from gradrail._spec.data import KINDS, SYNTHESIS_FIELDS
+from gradrail._spec.uploads import DATASET_FILE
+from gradrail._uploads import kind_of_path, packed
 
-from .terminal import say
+from .terminal import say, say_table, tell
 
+_PREVIEW = "gradrail.trainer.data.tables.preview:preview"
 _SET = ("steps", "batch_size")
 _OFFERED = ("model", "lipschitz", "optimizer", "clipping", "resources", "checkpoints", "guard")
 _OFFERED_OF_DATA = {
@@ -71,9 +78,10 @@ def init(
     /,
     *,
     task: Annotated[
-        Literal["wgan", "language_model", "classifier", "regression", "custom"] | None,
+        Literal["wgan", "tabular", "language_model", "classifier", "regression", "custom"] | None,
         Parameter(
-            help="Left out: a language model for text, else a WGAN. `custom` also writes a module."
+            help="Left out: `language_model` for text, `tabular` for a table with no --label, and "
+            "else `wgan`. `custom` also writes a module."
         ),
     ] = None,
     label: Annotated[
@@ -87,7 +95,9 @@ def init(
 ) -> None:
     """Write a commented spec to start from."""
     found: Kind = kind_of_path(data) if data else "images"
-    task = task or ("language_model" if found == "text" and not label else "wgan")
+    if not task:
+        is_plain = found in ("text", "table") and not label
+        task = "wgan" if not is_plain else "language_model" if found == "text" else "tabular"
     kind: Kind = "text" if task == "language_model" else "table" if found == "text" else found
     if not can_be(found, kind):
         raise SpecError.at("--task", f"a language model needs text, and this is {KINDS[found]}.")
@@ -101,21 +111,60 @@ def init(
     module, files = out.with_suffix(".py"), {}
     code = {"code": {"path": module.name}} if task == "custom" else {}
     spec = parse_spec({"task": task, "data": source, **code})
-    files[out] = "".join(f"{line}\n" for line in _lines(spec, source, url))
+    for path in filter(os.path.lexists, [out, *[module] * bool(code)]):
+        raise GradrailError(f"{path} exists, and is left alone. Name another with --out.")
+    table = _preview(spec, data) if data and kind == "table" else TablePreview()
+    files[out] = "".join(f"{line}\n" for line in _lines(spec, source, url, table))
     if code:
         if module == out:
             raise SpecError.at("--out", "names the spec, so it cannot end in `.py`.")
         files[module] = _MODULE
-    for path in filter(os.path.lexists, files):
-        raise GradrailError(f"{path} exists, and is left alone. Name another with --out.")
     make_folder(out.parent)
     for path, text in files.items():
         with path.open("x", encoding="utf-8") as file:
             file.write(text)
-    say(f"Wrote {' and '.join(map(str, files))}. Train it with `gradrail run {out}`.")
+    _show(table)
+    first = "Mend the above, and train" if table.problems else "Train"
+    say(f"Wrote {' and '.join(map(str, files))}. {first} it with `gradrail run {out}`.")
 
 
-def _lines(spec: Spec, source: dict[str, Any], url: str) -> Iterator[str]:
+def _preview(spec: Spec, path: Path) -> TablePreview:
+    if not can_read_tables():
+        note = "To see the columns' types here, install the `trainer` extra. A job logs them too."
+        return TablePreview(warnings=[note])
+    with packed(path, lambda *_: None) as (name, file), TemporaryDirectory() as folder:
+        with (copy := Path(folder, DATASET_FILE)).open("wb") as target:
+            shutil.copyfileobj(file, target)
+        found: TablePreview = resolve_name(_PREVIEW)(spec, copy, name)
+    return found
+
+
+def _show(table: TablePreview) -> None:
+    if table.columns:
+        say_table(["COLUMN", "TYPE", "WHY"], table.columns)
+    for rule in table.rules:
+        say(f"Rule found: {rule}")
+    for warning in table.warnings:
+        tell(warning, "yellow")
+    if table.problems:
+        tell(table.problems, "red")
+
+
+def _table_lines(table: TablePreview) -> Iterator[str]:
+    if table.columns:
+        yield "  # The columns are read like this. To change one, list it under `columns`."
+    for name, kind, why in table.columns:
+        yield f"  #   {f'{_quoted(name)}: {kind}':44}  # {why}"
+    if table.rules:
+        yield "  # These hold in all rows, and are kept unless `find_rules` is false."
+    yield from (f"  #   - {rule if rule.isprintable() else _quoted(rule)}" for rule in table.rules)
+
+
+def _quoted(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=not str(value).isprintable())
+
+
+def _lines(spec: Spec, source: dict[str, Any], url: str, table: TablePreview) -> Iterator[str]:
     yield f"# yaml-language-server: $schema={' '.join(url.split()).rstrip('/')}/schema.json"
     yield "# Lines that are commented out show the defaults for this data."
     yield _line(spec, "task")
@@ -124,6 +173,9 @@ def _lines(spec: Spec, source: dict[str, Any], url: str) -> Iterator[str]:
     yield "data:"
     yield from (f"  {_line(spec.data, field)}" for field in source)
     yield from (f"  # {_line(spec.data, f)}" for f in _OFFERED_OF_DATA[str(spec.data.kind)])
+    if spec.makes_rows and spec.data.kind == "table":
+        yield from (f"  # {_line(spec.data, field)}" for field in SYNTHESIS_FIELDS)
+    yield from _table_lines(table)
     yield from (_line(spec, field) for field in _SET)
     for name in _OFFERED:
         if section := getattr(spec, name, None):
@@ -138,6 +190,6 @@ def _line(section: Section, field: str) -> str:
     """
     value = section.model_dump(mode="json")[field]
     is_word = isinstance(value, str) and field not in ("path", "label")
-    text = value if is_word else json.dumps(value, ensure_ascii=not str(value).isprintable())
+    text = value if is_word else _quoted(value)
     meaning = " ".join((type(section).model_fields[field].description or "").split())
     return f"{f'{field}: {text}':26}  # {meaning}" if meaning else f"{field}: {text}"

@@ -16,16 +16,18 @@ from .explain import explain, sections, show, variant_name
 from .language_model import LanguageModelSpec
 from .privacy import without_derived
 from .regression import RegressionSpec
+from .tabular import TabularSpec
 from .uploads import PLACES, section_at, with_section
 from .wgan import WganSpec
 
-Spec = WganSpec | LanguageModelSpec | ClassifierSpec | RegressionSpec | CustomSpec
+Spec = WganSpec | LanguageModelSpec | ClassifierSpec | RegressionSpec | CustomSpec | TabularSpec
 TASKS: dict[str, type[Spec]] = {
     "wgan": WganSpec,
     "language_model": LanguageModelSpec,
     "classifier": ClassifierSpec,
     "regression": RegressionSpec,
     "custom": CustomSpec,
+    "tabular": TabularSpec,
 }
 
 

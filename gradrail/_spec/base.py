@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from pathlib import Path
 from textwrap import shorten
 from typing import Annotated, Any, ClassVar, Literal, get_args, get_origin
 
@@ -20,6 +21,11 @@ def _refuse_booleans(value: Any) -> Any:
     return value
 
 
+def as_text(value: Any) -> Any:
+    """Converts a number or path to text, as YAML reads a column named 2024 as a number."""
+    return str(value) if type(value) in (int, float) or isinstance(value, Path) else value
+
+
 # Put after the bounds in an `Annotated`, so that the bounds reach the JSON Schema.
 NUMERIC = BeforeValidator(_refuse_booleans)
 
@@ -31,6 +37,7 @@ StepCount = Annotated[int, Field(ge=1, le=MAX_STEPS), NUMERIC]
 StepNumber = Annotated[int, Field(ge=0, le=MAX_STEPS), NUMERIC]
 Identifier = Annotated[str, Field(max_length=100, pattern=IDENTIFIER)]
 Label = Annotated[str, Field(min_length=1, max_length=200, pattern=NO_CONTROL_CHARACTERS)]
+Name = Annotated[Label, BeforeValidator(as_text)]
 
 
 def conflict(field: str, message: str) -> PydanticCustomError:

@@ -10,9 +10,9 @@ from pydantic import (
     model_validator,
 )
 
-from .base import NUMERIC, Positive, Section, conflict, variant_of
+from .base import NUMERIC, Name, Positive, Section, conflict, variant_of
+from .columns import MAX_CLASSES
 from .custom import CustomModel
-from .data import MAX_CLASSES, Name
 from .job import JobSpec
 from .recipes import classifier_recipe
 

@@ -1,9 +1,7 @@
 """What a job trains on, and how that is read."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -22,12 +20,16 @@ from .base import (
     NO_CONTROL_CHARACTERS,
     NUMERIC,
     Label,
+    Name,
     Positive,
     Section,
+    as_text,
     choice,
     conflict,
     variant_of,
 )
+from .columns import MAX_CLASSES, Column, Names
+from .rules import MAX_RULES, Rule
 
 SOURCES = ("builtin", "path", "dataset", "uri")
 KINDS = {"images": "images", "table": "a table", "points": "points", "text": "text"}
@@ -35,14 +37,17 @@ BUILTIN_EXAMPLES = {
     "digits": 1797,
     **dict.fromkeys(("eight_gaussians", "twenty_five_gaussians", "swiss_roll"), 100_000),
 }
-MAX_CLASSES, MAX_VOCABULARY = 1000, 20_000
+MAX_VOCABULARY = 20_000
 MAX_COLUMNS = 1000
 MAX_SIDE = 1024
 MAX_EXCLUDED = 5000
+# These apply only to a job that makes synthetic rows.
+SYNTHESIS_FIELDS = ("rules", "find_rules", "min_category_rows", "locale", "keep_format")
 # The fields that apply only to some kinds of data, and those kinds.
 _KINDS_OF_FIELDS = {
     **dict.fromkeys(("size", "crop", "flip", "channels"), ("images",)),
     **dict.fromkeys(("columns", "separator", "decimal", "sheet", "header_row"), ("table",)),
+    **dict.fromkeys(SYNTHESIS_FIELDS, ("table",)),
     **dict.fromkeys(("tokens", "vocabulary"), ("text",)),
     **dict.fromkeys(("conditional", "label", "classes"), ("images", "table", "points")),
     "encoding": ("table", "text"),
@@ -50,20 +55,8 @@ _KINDS_OF_FIELDS = {
 }
 
 
-def as_text(value: Any) -> Any:
-    """Converts a number or path to text, as YAML reads a column named 2024 as a number."""
-    return str(value) if type(value) in (int, float) or isinstance(value, Path) else value
-
-
 def _numbered(classes: Any) -> Any:
     return [*range(min(classes, MAX_CLASSES + 1))] if type(classes) is int else classes
-
-
-def _distinct(names: list[str]) -> list[str]:
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise conflict("", f"has {name!r:.60} {count} times. List it once.")
-    return names
 
 
 def _in_a_list(value: Any) -> Any:
@@ -78,43 +71,8 @@ def _one_or_several(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
     return names if not isinstance(names, list) or names[1:] else next(iter(names), None)
 
 
-Name = Annotated[Label, BeforeValidator(as_text)]
 Address = Annotated[str, Field(min_length=1, max_length=4096, pattern=NO_CONTROL_CHARACTERS)]
-Names = Annotated[list[Name], Field(max_length=MAX_CLASSES), AfterValidator(_distinct)]
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE), NUMERIC]
-
-
-class Column(Section):
-    """How one column of a table is read. `NAME: TYPE` is short for `NAME: {type: TYPE}`."""
-
-    type: Literal["auto", "numeric", "integer", "date", "categorical", "id", "ignore"] = "auto"
-    """An `id` is not learnt, and samples number it from 1. `ignore` leaves the column out."""
-    format: Label | None = None
-    """For dates, a `strptime` format such as `%d/%m/%Y`."""
-    missing: Annotated[list[Name], Field(max_length=100)] = Field(default=[])
-    """More values that stand for a missing one, such as -999."""
-    min: Annotated[float, NUMERIC] | None = None
-    """Smaller numbers are read as this."""
-    max: Annotated[float, NUMERIC] | None = None
-    """Larger numbers are read as this."""
-    categories: Names = Field(default=[])
-    """With `privacy`: all of the column's categories."""
-    optional: bool = False
-    """With `privacy`: whether cells may be missing."""
-
-    @model_validator(mode="after")
-    def _suits_the_type(self) -> Self:
-        if self.format and self.type not in ("auto", "date"):
-            raise conflict("format", f"is for dates, not for `type: {self.type}`. Remove it.")
-        is_bounded = self.min is not None or self.max is not None
-        if self.categories and (is_bounded or self.type not in ("auto", "categorical")):
-            raise conflict("categories", "is for categorical columns. Remove it.")
-        for field in ("min", "max"):
-            if getattr(self, field) is not None and self.type not in ("auto", "numeric", "integer"):
-                raise conflict(field, f"is for numbers, not for `type: {self.type}`. Remove it.")
-        if self.min is not None and self.max is not None and self.min > self.max:
-            raise conflict("min", f"{self.min} is above `max` ({self.max}). Swap them.")
-        return self
 
 
 class Data(Section):
@@ -180,6 +138,19 @@ class Data(Section):
         dict[Name, Annotated[Column, variant_of("type", "auto")]], Field(max_length=MAX_COLUMNS)
     ] = Field(default={})
     """Tables: overrides, by the column's name."""
+    rules: Annotated[list[Rule], Field(max_length=MAX_RULES)] = Field(default=[])
+    """Synthetic tables: what must hold in every row, such as `start <= end`,
+    `total == price * quantity`, `together: [zip, city]` or `unique: [number]`."""
+    find_rules: bool = True
+    """Synthetic tables: whether rules that hold in all of the data are found, and kept too."""
+    min_category_rows: Annotated[int, Field(ge=1, le=1000), NUMERIC] | None = None
+    """Synthetic tables: a category, or an extreme number, that fewer rows have is not copied out.
+    Left out: 5, or down to 2 for a table of under 500 rows."""
+    locale: Annotated[str, Field(pattern=r"^[a-z]{2,3}(_[A-Z]{2})?$")] | None = None
+    """Synthetic tables: Faker's locale for made-up values, such as `de_DE`. Left out: English."""
+    keep_format: bool = False
+    """Synthetic tables: whether a CSV of samples has the input's separator, encoding and formats.
+    If not, it has commas, plain numbers and ISO 8601 dates."""
     separator: Annotated[str, Field(min_length=1, max_length=1)] | None = None
     """Tables: the character between cells. Left out: detected from the first rows."""
     decimal: Literal[".", ","] | None = None

@@ -12,6 +12,7 @@ from .classifier import Cnn, Perceptron
 from .language_model import Lstm, Transformer
 from .networks import Dcgan, Mlp, Resnet
 from .size import least_weights
+from .tabular import AnyOrder
 
 # These stand in for a device's memory and for the store's free space where those are not known.
 LARGE_MEMORY, _LARGE_STORE = 32 * 2**30, 256 * 2**30
@@ -102,7 +103,7 @@ def _activations(spec: Spec) -> int:
         case Transformer():
             attention = model.heads * model.sequence_length
             return model.depth * model.sequence_length * (8 * model.width + attention)
-        case Mlp() | Perceptron():
+        case Mlp() | Perceptron() | AnyOrder():
             return model.depth * model.width
         case Dcgan() | Cnn():
             return pixels // 8 * model.width

@@ -7,7 +7,7 @@ from pydantic import Field, ValidationError, model_validator
 
 from .base import NUMERIC, Identifier, Label, Section, StepCount, StepNumber, conflict, suggest
 from .custom import METRIC_NAME, OwnNetworks
-from .data import KINDS, Data
+from .data import KINDS, SYNTHESIS_FIELDS, Data
 from .optimization import Adam, Clipping, Optimizer, Overrides, Percentile, overridden
 from .privacy import Privacy, check_declared
 from .uploads import Code, EvalData
@@ -59,6 +59,13 @@ class Evaluation(Section):
     """The most examples to evaluate on, and how many samples a WGAN draws for it."""
     data: EvalData | None = None
     """A separate evaluation set, in place of `data.holdout`. With `privacy`, it must be public."""
+
+
+class EarlyStopping(Section):
+    """Ends the job once it has stopped improving, with its best checkpoint as the result."""
+
+    patience: Annotated[int, Field(ge=1, le=1_000_000), NUMERIC] = 3
+    """How many evaluations in a row must be no better than the best."""
 
 
 class Guard(Section):
@@ -139,11 +146,13 @@ class JobSpec(Section):
     networks: ClassVar[tuple[str, ...]]
     data_kinds: ClassVar[tuple[str, ...]] = ("images", "table", "points")
     takes_several_labels: ClassVar[bool] = False
+    # True if, given a table, the task's samples are synthetic rows.
+    makes_rows: ClassVar[bool] = False
 
     version: Literal[1] = 1
     """The version of the spec format."""
     task: str
-    """`wgan`, `language_model`, `classifier`, `regression` or `custom`."""
+    """`wgan`, `tabular`, `language_model`, `classifier`, `regression` or `custom`."""
     name: Label | None = None
     """A label to find the job by. It need not be unique."""
     data: Data
@@ -180,6 +189,8 @@ class JobSpec(Section):
     """When the job saves its state, model and samples."""
     eval: Evaluation = Evaluation()
     """When and on what the job is evaluated."""
+    early_stopping: EarlyStopping | None = None
+    """Ends the job once its evaluations have stopped improving."""
     privacy: Privacy | None = None
     """Trains by DP-SGD."""
     guard: Guard = Guard()
@@ -211,6 +222,13 @@ class JobSpec(Section):
     @property
     def has_unseen_data(self) -> bool:
         return bool(self.data.holdout or self.eval.data)
+
+    def next_evaluation(self, step: int) -> int:
+        """Returns the first step after this one at which an evaluation is due."""
+        return (step // self.eval.every + 1) * self.eval.every
+
+    def is_evaluated(self, step: int) -> bool:
+        return self.next_evaluation(step - 1) == step
 
     def settings(self, network: str) -> NetworkSettings:
         """Returns the network's optimizer and clipping: the shared ones, with its overrides."""
@@ -283,6 +301,9 @@ class JobSpec(Section):
             wanted = " or ".join(KINDS[kind] for kind in self.data_kinds)
             remedy = "Change the task or the data."
             raise conflict("data", f"`{self.task}` needs {wanted}, but {self.data.what}. {remedy}")
+        for field in () if self.makes_rows else SYNTHESIS_FIELDS:
+            if getattr(self.data, field) != Data.model_fields[field].default:
+                raise conflict(f"data.{field}", "is for `task: tabular` or `wgan`. Remove it.")
         if self.data.holdout and (self.privacy or self.eval.data):
             why = "scores on private data would leak" if self.privacy else "there is `eval.data`"
             raise conflict(
@@ -294,7 +315,9 @@ class JobSpec(Section):
     def _privacy_can_be_kept(self) -> Self:
         if not self.privacy:
             return self
-        check_declared(self.data, labelled=self.is_labelled)
+        if self.privacy.discovery and not (self.makes_rows and self.data.kind in (None, "table")):
+            raise conflict("privacy.discovery", "is for synthetic tables. Remove it.")
+        check_declared(self.data, self.privacy, labelled=self.is_labelled)
         if self.batch_size > (self.privacy.examples or self.batch_size):
             raise conflict(
                 "batch_size",
@@ -312,6 +335,13 @@ class JobSpec(Section):
             raise conflict(
                 "eval.data", "is the private data, whose scores would leak. Give a public set."
             )
+        return self
+
+    @model_validator(mode="after")
+    def _there_is_a_score_to_stop_on(self) -> Self:
+        if self.early_stopping and not any(n.startswith("eval/") for n in self.metric_names()):
+            remedy = "Give it `eval.data`" + " or `data.holdout`" * (not self.privacy)
+            raise conflict("early_stopping", f"needs data to evaluate on. {remedy}, or remove it.")
         return self
 
     @model_validator(mode="after")

@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from .base import NUMERIC, Section, conflict
 from .data import Data
+from .rules import Together
 
 MIN_NOISE, MAX_NOISE = 0.3, 10_000.0
 _LEAK = "is required with `privacy`, because measuring it from the data would leak."
@@ -25,6 +26,9 @@ class Privacy(Section):
     noise_multiplier: Annotated[float, Field(ge=MIN_NOISE, le=MAX_NOISE), NUMERIC] | None = None
     """The noise's standard deviation, in units of `clip`. Left out: the least with which `steps`
     fit the budget."""
+    discovery: Annotated[float, Field(ge=0, le=0.9), NUMERIC] = 0.0
+    """Synthetic tables: the share of the budget that is spent on finding the columns' types,
+    ranges, categories and distributions. With 0, `data.columns` must describe every column."""
 
     @model_validator(mode="after")
     def _delta_protects_everyone(self) -> Self:
@@ -38,7 +42,7 @@ class Privacy(Section):
         return self
 
 
-def check_declared(data: Data, *, labelled: bool) -> None:
+def check_declared(data: Data, privacy: Privacy, *, labelled: bool) -> None:
     """Raises if the spec leaves out something that would have to be measured from private data.
 
     Built-in data is exempt, because it is public.
@@ -53,15 +57,24 @@ def check_declared(data: Data, *, labelled: bool) -> None:
         raise conflict("data.vocabulary", f"{_LEAK} Give it, or use `tokens: bytes`.")
     if data.kind != "table":
         return
-    remedy = "Give each column `categories`, or `min` and `max`, or the type `ignore`."
+    if any(isinstance(rule, Together) for rule in data.rules):
+        raise conflict(
+            "data.rules",
+            "`together` cannot go with `privacy`, because the data's combinations would leak. "
+            "Remove it.",
+        )
+    if privacy.discovery:
+        return
+    remedy = (
+        "Give each column `categories`, or `min` and `max`, or the type `ignore`. For synthetic "
+        "rows, `privacy.discovery: 0.2` finds them instead."
+    )
     if not data.columns:
         raise conflict("data.columns", f"{_LEAK} {remedy}")
     for name, column in data.columns.items():
         is_label = labelled and name.casefold() == str(data.label_name).casefold()
-        has_range = column.min is not None and column.max is not None
-        if not (is_label or has_range or column.categories or column.type in ("id", "ignore")):
-            dates = " Write dates as numbers, such as years." * (column.type == "date")
-            raise conflict(f"data.columns.{name}", f"its range or set {_LEAK} {remedy}{dates}")
+        if not (is_label or column.is_described):
+            raise conflict(f"data.columns.{name}", f"its range or set {_LEAK} {remedy}")
 
 
 def without_derived(resolved: dict[str, Any], submitted: dict[str, Any]) -> dict[str, Any]:

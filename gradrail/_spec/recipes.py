@@ -110,6 +110,27 @@ RECIPES: dict[str, dict[str, Document]] = {
             "model": {"architecture": "mlp", "width": 64, "depth": 1, "dropout": 0},
         },
     },
+    "tabular": {
+        "any table": {
+            "data": {"holdout": 0.1, "keep_format": True},
+            "optimizer": {
+                **_ADAM,
+                "learning_rate": 2e-3,
+                "schedule": {"name": "cosine", "warmup_steps": 20},
+            },
+            "batch_size": 512,
+            "steps": 6000,
+            "early_stopping": {"patience": 3},
+        },
+        "privacy": {
+            **_PRIVATE_NUMBERS,
+            "privacy": {"discovery": 0.2},
+            "model": {"architecture": "any_order", "width": 64, "depth": 1, "dropout": 0},
+            "ema": {"decay": 0.95},
+            "batch_size": 1024,
+            "steps": 1000,
+        },
+    },
     "custom": {"any data": _CUSTOM, "privacy": _PRIVATE_NUMBERS},
 }
 _TAGS = {"model": "architecture", "lipschitz": "method", "optimizer": "name", "clipping": "method"}
@@ -151,6 +172,15 @@ def regression_recipe(spec: Document) -> Document:
     return _with_recipe(spec, cases[family], cases[f"privacy, {family}"])
 
 
+def tabular_recipe(spec: Document) -> Document:
+    cases, data = RECIPES["tabular"], _section(spec, "data")
+    implied = {"kind": "table"} if any(map(data.get, SOURCES[1:])) and not kind_of(data) else {}
+    recipe = dict(cases["any table"])
+    if spec.get("privacy") or (data.get("holdout") == 0 and not _section(spec, "eval").get("data")):
+        del recipe["early_stopping"]
+    return _with_recipe(_with_data(spec, implied), recipe, cases["privacy"])
+
+
 def custom_recipe(spec: Document) -> Document:
     cases = RECIPES["custom"]
     return _with_recipe({"model": "custom"} | spec, cases["any data"], cases["privacy"])
@@ -171,7 +201,7 @@ def _family(spec: Document) -> str:
 def _with_recipe(spec: Document, recipe: Document, private: Document) -> Document:
     spec = _with_own_model(spec)
     if _section(spec, "eval").get("data"):
-        recipe = {**recipe, "data": {"holdout": 0}}
+        recipe = merge(recipe, {"data": {"holdout": 0}})
     if spec.get("privacy"):
         recipe = merge(recipe, private) | {f: private[f] for f in _REPLACED if f in private}
         if type(examples := _section(spec, "privacy").get("examples")) is int:

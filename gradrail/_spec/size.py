@@ -9,6 +9,7 @@ from . import Spec
 from .classifier import Cnn, Perceptron
 from .language_model import Lstm, Transformer
 from .networks import Dcgan, Mlp, Resnet
+from .tabular import AnyOrder
 
 # With Adam, this many take about 28 GB on every replica: 4 bytes each for the gradient, and for the
 # weight and its two moments both before and after an update. `benchmarks/memory.py` measures it.
@@ -32,7 +33,7 @@ def least_weights(spec: Spec, shape: Sequence[int]) -> int:
     """
     inputs, sides = math.prod(shape), shape[:2] or (1, 1)
     match model := spec.model:
-        case Mlp() | Perceptron() if model.depth:
+        case Mlp() | Perceptron() | AnyOrder() if model.depth:
             return inputs * model.width + (model.depth - 1) * model.width**2
         case Lstm():
             return 4 * model.width * (model.embedding + (2 * model.depth - 1) * model.width)

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, model_validator
 
-from .base import Section, conflict
-from .data import Address, Name, as_text
+from .base import Name, Section, as_text, conflict
+from .data import Address
 
 DATASET_FILE, EVAL_DATASET_FILE = "dataset", "eval-dataset"
 CODE_FILE, START_WEIGHTS_FILE = "code", "weights"

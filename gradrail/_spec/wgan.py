@@ -17,6 +17,7 @@ FRECHET = {
     "points": "eval/frechet_points",
     "table": "eval/frechet_columns",
 }
+TABLE_METRICS = ("eval/detection", "eval/column_distance")
 
 
 class GradientPenalty(Section):
@@ -38,16 +39,17 @@ class WeightClipping(Section):
 
 
 class Ema(Section):
-    """The running average of the generator, which is the one sampled and exported."""
+    """The running average of the network that makes samples, which is the one exported."""
 
     decay: Decay = 0.99
-    """The share of the old average kept at each step; 0 exports the generator itself."""
+    """The share of the old average kept at each step; 0 exports the network itself."""
 
 
 class WganSpec(JobSpec):
     """A Wasserstein GAN."""
 
     networks: ClassVar[tuple[str, ...]] = ("critic", "generator")
+    makes_rows: ClassVar[bool] = True
 
     task: Literal["wgan"]
     model: Model = Mlp()
@@ -85,7 +87,7 @@ class WganSpec(JobSpec):
         names += [name for kind, name in FRECHET.items() if self.data.kind in (None, kind)]
         names += ["eval/critic_gap"] * self.has_unseen_data
         if self.data.kind in (None, "table"):
-            names += ["eval/detection", "eval/column_distance"]
+            names += [*TABLE_METRICS, *["eval/copies"] * (not self.privacy)]
         return names
 
     def weight_shapes(self) -> Mapping[str, Any]:

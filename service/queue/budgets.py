@@ -57,7 +57,9 @@ def open_for(service: Service, spec: Spec) -> tuple[Spec, Ledger | None]:
     from gradrail._accounting import open_ledger  # SciPy takes a second to import
 
     spends = [*inherited.earlier, inherited.own] if inherited else []
-    spec, ledger = open_ledger(spec, [spend for spend in spends if spend.steps])
+    spec, ledger = open_ledger(
+        spec, [spend for spend in spends if spend.steps], inherited.discovery if inherited else None
+    )
     # The epsilon that the parent has reported stays spent.
     if inherited and inherited.delta >= ledger.delta:
         ledger.epsilon = max(ledger.epsilon, inherited.epsilon)
@@ -74,6 +76,12 @@ def charge(job: JobRow, block: Block) -> None:
         ledger.own.steps += block.last_step - block.first_step + 1
         ledger.epsilon = ledger.own.epsilon = max(ledger.epsilon, *block.columns[EPSILON])
         job.ledger = ledger.model_dump()
+
+
+def close_discovery(job: JobRow) -> None:
+    """Call it when a checkpoint is stored. To find the columns again would then spend more."""
+    if job.ledger and job.ledger.get("may_discover"):
+        job.ledger = {**job.ledger, "may_discover": False}
 
 
 def _ancestors(session: Session, spec: Spec) -> Iterator[JobRow]:

@@ -14,7 +14,7 @@ from gradrail.resources import Checkpoint, FileInfo, Verdict
 from ..context import Transaction
 from ..storage.files import FileStore, job_key
 from ..storage.tables import CheckpointRow, JobRow
-from . import journal
+from . import budgets, journal
 
 # The folder of a fork's own copy of its parent's state.
 INHERITED = "inherited"
@@ -108,6 +108,7 @@ def add(tx: Transaction, job: JobRow, saved: Saved) -> None:
             discard(tx, job, old)
     tx.session.add(row)
     job.lost_attempts = job.interruptions = 0
+    budgets.close_discovery(job)
     journal.record(tx, job, describe(row, rows))
 
 

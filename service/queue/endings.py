@@ -15,8 +15,19 @@ def complete(tx: Transaction, job: JobRow) -> None:
     succeed(tx, job, "completed", f"Trained for {job.step} steps.")
 
 
+def stop_early(tx: Transaction, job: JobRow) -> None:
+    tunings.drop_pending(job)
+    count = job.spec["early_stopping"]["patience"]
+    reason = f"Stopped at step {job.step}, after {count} evaluations with no improvement."
+    succeed(tx, job, "stopped_early", reason)
+
+
 def succeed(tx: Transaction, job: JobRow, code: str, reason: str) -> None:
-    measured = record_result(tx, job, restore_furthest_checkpoint(tx, job))
+    result = restore_furthest_checkpoint(tx, job)
+    best = checkpoints.best(checkpoints.current(tx.session, job))
+    if job.spec.get("early_stopping") and best and best is not result:
+        result, reason = best, f"{reason} Its result is its best checkpoint, of step {best.step}."
+    measured = record_result(tx, job, result)
     missed = [targets.explain_miss(target) for target in measured if not target.met]
     name = job.spec["publish_as"]
     for miss in missed:

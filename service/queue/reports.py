@@ -258,6 +258,8 @@ def _end_attempt(tx: Transaction, job: JobRow, ended: Ended) -> None:
     match ended.outcome:
         case "finished" | "spent" if job.step >= steps:
             endings.complete(tx, job)
+        case "stopped_early":
+            endings.stop_early(tx, job)
         case "spent":
             budget = job.spec["privacy"]["epsilon"]
             reason = f"Its privacy budget of {budget:g} was spent at step {job.step} of {steps}."

@@ -60,7 +60,12 @@ def download_file(
     return StreamingResponse(
         chunks(file),
         media_type=mimetypes.guess_type(name)[0] or "application/octet-stream",
-        headers={"Content-Length": str(info.size), "ETag": f'"{info.sha256}"'},
+        headers={
+            "Content-Length": str(info.size),
+            "ETag": f'"{info.sha256}"',
+            # A page among a job's files must not act with the dashboard's rights.
+            "Content-Security-Policy": "sandbox; default-src 'none'; style-src 'unsafe-inline'",
+        },
     )
 
 

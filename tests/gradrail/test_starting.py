@@ -20,7 +20,8 @@ EXAMPLES = sorted((Path(__file__).parents[2] / "examples").rglob("*.yaml"))
 @pytest.mark.parametrize(
     ("name", "options", "task", "kind"),
     [
-        ("a: b #1 é.CSV", {}, "wgan", "table"),
+        ("a: b #1 é.CSV", {}, "tabular", "table"),
+        ("a.csv", {"label": "a"}, "wgan", "table"),
         ("a.csv", {"task": "classifier", "label": "no: 1"}, "classifier", "table"),
         ("a.txt", {}, "language_model", "text"),
         ("pictures", {}, "wgan", "images"),

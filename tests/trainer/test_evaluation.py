@@ -6,7 +6,8 @@ from PIL import Image
 from scipy.linalg import sqrtm
 
 from gradrail.trainer.data import builtin
-from gradrail.trainer.data.tables.columns import Column, TableEncoding
+from gradrail.trainer.data.tables.columns import Column
+from gradrail.trainer.data.tables.table import TableEncoding
 from gradrail.trainer.evaluation import tables
 from gradrail.trainer.evaluation.bigrams import bigram_loss
 from gradrail.trainer.evaluation.distances import Reference

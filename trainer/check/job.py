@@ -3,7 +3,7 @@
 from gradrail._checks import CheckOrder
 from gradrail._protocol import Assignment, Ledger
 
-from ..data.sources import load_for_job
+from ..data.sources import Precedent, load_for_job
 from ..engines import load_backend
 from ..engines.interface import StepInputs
 from ..loop.feed import InputFeed
@@ -18,12 +18,13 @@ class JobUnderCheck:
         self.spec = spec = self._schedule.initial
         given = spec, order.worker_config, order.folder, order.filenames
         module = load_module(*given)
-        self.task = make_task(spec, load_for_job(*given, module), module, load_backend().compile)
         self.ledger: Ledger | None = None
         if spec.privacy:
             from gradrail._accounting import open_ledger  # SciPy takes a second to import
 
             self.ledger = open_ledger(spec)[1]
+        data = load_for_job(*given, module, Precedent(ledger=self.ledger))
+        self.task = make_task(spec, data, module, load_backend().compile)
         self.batch_rows = InputFeed(self.task, self._schedule, self.ledger).batch_rows
 
     def inputs(self, count: int, rows: int | None = None) -> StepInputs:

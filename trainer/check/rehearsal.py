@@ -28,7 +28,7 @@ from gradrail._spec.uploads import CODE_FILE
 from gradrail.resources import Dataset
 
 from ..checkpoints import format2
-from ..data.tables.columns import TableEncoding
+from ..data.tables.table import TableEncoding
 from ..data.text import Tokens
 from ..errors import InputError
 from ..failures import summary

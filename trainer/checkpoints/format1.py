@@ -38,7 +38,7 @@ def read_metadata(path: Path) -> CheckpointMetadata:
         record = json.loads(file["record"].tobytes())
     guard = record["guard"]
     guard["task_flags"] = {flag: guard.pop(flag) for flag in _TASK_FLAGS if flag in guard}
-    return CheckpointMetadata(**record)
+    return CheckpointMetadata(**record, reads_as_released=True)
 
 
 def _split(vector: np.ndarray, network: str, manifest: NetworkManifest) -> Arrays:

@@ -23,6 +23,10 @@ class CheckpointMetadata(BaseModel):
     data_meaning: dict[str, Any] = {}
     """What the networks' inputs and outputs stand for, such as the classes in their order."""
     data_version: str = ""
+    table: str | None = None
+    """The encoding of a table that the job makes rows of, as JSON."""
+    reads_as_released: bool = False
+    """True if the job began with the first release, which gave some columns other types."""
     xla: bool = True
     """Compiled and uncompiled graphs draw different random numbers from one seed."""
 

@@ -59,9 +59,13 @@ def fork(path: Path, fresh: State, now: CheckpointMetadata) -> State:
     return state
 
 
-def _open(path: Path, now: CheckpointMetadata) -> StoredState:
+def read_metadata(path: Path) -> CheckpointMetadata:
     is_format_1 = path.name == FORMAT_1_STATE_FILE
-    then = format1.read_metadata(path) if is_format_1 else format2.read(path).metadata
+    return format1.read_metadata(path) if is_format_1 else format2.read(path).metadata
+
+
+def _open(path: Path, now: CheckpointMetadata) -> StoredState:
+    is_format_1, then = path.name == FORMAT_1_STATE_FILE, read_metadata(path)
     for aspect, old in then.data_meaning.items():
         if old != (new := now.data_meaning.get(aspect)):
             first, second = (old, new) if aspect == "shape" else _differing(old, new or [])

@@ -1,7 +1,7 @@
 """A data set that is ready to train on, wherever it came from."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -68,6 +68,10 @@ class Dataset:
     limits: tuple[Any, Any] | None = None
     """The lowest and highest values to train on, if strays are capped."""
     label_limits: tuple[Any, Any] | None = None
+    cells: Mapping[str, Array] = field(default_factory=dict)
+    """For synthetic rows, the table's own values by column, of which `examples` are the codes."""
+    warnings: Sequence[str] = ()
+    """What the reader found doubtful."""
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -5,12 +5,14 @@ import math
 import numpy as np
 
 from gradrail._spec import data as spec
+from gradrail._spec.columns import Column as ColumnSpec
 
 from ..errors import InputError
 from .dataset import Dataset
 from .encoding import Encoding, Pixels, Points
-from .labels import wants_classes
-from .tables.columns import QUANTILES, Column, TableEncoding
+from .tables.columns import QUANTILES, Column, Type
+from .tables.fakes import Fake
+from .tables.styles import DAY_SECONDS, Style
 
 _SHARE_UNITS = 1_000_000
 
@@ -20,7 +22,7 @@ def declared_arrays(data: Dataset, config: spec.Data) -> Encoding:
 
     An array's shape and type are treated as public, like a table's column names.
     """
-    shape, classes = list(data.shape), _classes(config)
+    shape, classes = list(data.shape), declared_classes(config)
     if not isinstance(data.examples, np.ndarray) or data.names:
         _require(config, "size", "channels")
     if data.encoding.kind == "points" or data.examples[np.arange(1)].dtype != np.uint8:
@@ -32,32 +34,26 @@ def declared_arrays(data: Dataset, config: spec.Data) -> Encoding:
     return Points(shape=shape, scale=scale, offset=offset, classes=classes)
 
 
-def declared_table(config: spec.Data) -> TableEncoding:
-    classes, targets = _classes(config), config.label_names if config.conditional else []
-    label = config.label_name if config.conditional and wants_classes(config) else None
-    columns = [
-        _column(name, wanted)
-        for name, wanted in config.columns.items()
-        if wanted.type != "ignore" and name.casefold() not in map(str.casefold, targets)
-    ]
-    columns += [Column(name=label, type="categorical", values=list(classes))] if label else []
-    return TableEncoding.of(columns, label, classes, "`data.columns`")
-
-
-def _column(name: str, wanted: spec.Column) -> Column:
-    if wanted.type == "id":
-        return Column(name=name, type="id")
-    if wanted.min is None or wanted.max is None:
+def declared_column(name: str, wanted: ColumnSpec, locale: str | None) -> Column:
+    if wanted.type in ("id", "fake"):
+        fake = Fake(kind=wanted.kind, locale=locale) if wanted.kind else None
+        return Column(name=name, type="id", fake=fake)
+    low, high = wanted.bounds
+    if low is None or high is None:
         names = dict.fromkeys(wanted.categories + [""] * wanted.optional)
         return Column(name=name, type="categorical", values=list(names))
-    is_whole = wanted.type == "integer"
-    decimals = 0 if is_whole else 3 - math.floor(math.log10(wanted.max - wanted.min or 1))
-    grid = np.linspace(wanted.min, wanted.max, QUANTILES).round(max(decimals, 0))
-    cells = np.append(np.unique(grid.clip(wanted.min, wanted.max)), [np.nan] * wanted.optional)
-    return Column.fit(name, "integer" if is_whole else "numeric", cells)
+    kind: Type = "integer" if wanted.type == "integer" else "numeric"
+    decimals = 0 if kind == "integer" else 3 - math.floor(math.log10(high - low or 1))
+    grid = np.linspace(low, high, QUANTILES).round(max(decimals, 0))
+    if wanted.is_dated:
+        kind = "datetime" if low % DAY_SECONDS or high % DAY_SECONDS else "date"
+        grid = np.rint(grid / DAY_SECONDS) * DAY_SECONDS if kind == "date" else grid.round()
+    cells = np.append(np.unique(grid.clip(low, high)), [np.nan] * wanted.optional)
+    style = Style(pattern=wanted.format) if wanted.format else None
+    return Column.fit(name, kind, cells, as_released=True).changed(style=style)
 
 
-def _classes(config: spec.Data) -> dict[str, int]:
+def declared_classes(config: spec.Data) -> dict[str, int]:
     if not (config.conditional and config.classes):
         return {}
     shares = np.array(config.class_shares or [1] * len(config.classes))

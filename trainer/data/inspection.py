@@ -11,7 +11,7 @@ from gradrail._spec import Spec
 from .dataset import Dataset
 from .encoding import Array, Points
 from .outliers import Outliers, strays_among
-from .tables.columns import TableEncoding
+from .tables.table import TableEncoding
 
 _MAX_REPORTED = 3
 # Fewer numeric labels than this may well be grades or ratings.
@@ -38,6 +38,7 @@ def inspect(spec: Spec, data: Dataset) -> list[Finding]:
     if data.is_private:
         return []
     found = [*_far_out_values(data, _DONE[spec.guard.on_bad_example])]
+    found += [Finding(warning, casts_doubt=False) for warning in data.warnings[:_MAX_REPORTED]]
     if data.test:
         found += _far_out_values(data.test, "Those examples are left out of the evaluation.")
     if isinstance(data.encoding, Points | TableEncoding):

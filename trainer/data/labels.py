@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradrail._spec.data import MAX_CLASSES, Data
+from gradrail._spec import Spec
+from gradrail._spec.columns import MAX_CLASSES
+from gradrail._spec.data import Data
 
 from ..errors import InputError
 from .dataset import kept_indices, with_gaps
@@ -22,6 +24,14 @@ class GivenLabels(Data):
 
 class NoLabels(InputError):
     """The data has none at all, which only a custom task can do without."""
+
+
+def config_for(spec: Spec) -> Data:
+    """Returns the spec's `data`, changed so that readers give the labels that the task needs."""
+    kinds: dict[str, type[Data]] = {"regression": NumericLabels, "custom": GivenLabels}
+    is_labelled = spec.is_labelled or spec.task in kinds
+    fields: dict[str, Any] = dict(spec.data) | {"conditional": is_labelled}
+    return kinds.get(spec.task, Data).model_construct(**fields)
 
 
 def wants_classes(config: Data) -> bool:

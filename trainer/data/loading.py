@@ -19,6 +19,7 @@ from .encoding import Array, Pixels, Points
 from .images import in_memory, streamed
 from .labels import Labels
 from .locations import Listing, locate
+from .tables.loading import read_table
 
 TableReader = Callable[[File, Data], Dataset]
 
@@ -45,7 +46,7 @@ def read(
 ) -> Dataset:
     """Reads images, a table or points.
 
-    `rows` reads a table into known columns. Without it, the columns are inferred from the table.
+    `rows` reads a table. Without it, a table is read as for a model that predicts.
     """
     if config.builtin:
         return from_arrays(BUILTIN[config.builtin](), config)
@@ -55,10 +56,14 @@ def read(
 
 
 def load(
-    config: Data, worker_config: WorkerConfig, upload: Path | None = None, name: str = ""
+    config: Data,
+    worker_config: WorkerConfig,
+    upload: Path | None = None,
+    name: str = "",
+    rows: TableReader | None = None,
 ) -> Dataset:
     """Returns the data to train on, with an encoding fitted to it."""
-    return for_training(read(config, worker_config, upload, name), config, config.uri or name)
+    return for_training(read(config, worker_config, upload, name, rows), config, config.uri or name)
 
 
 def for_training(data: Dataset, config: Data, source: str) -> Dataset:
@@ -106,8 +111,6 @@ def _from_file(file: File, config: Data, rows: TableReader | None) -> Dataset:
     if not can_be(kind, config.kind):
         raise InputError(f"{file.name} holds {KINDS[kind]}. Set `data.kind` to `{kind}`.")
     if kind in ("table", "text"):
-        from .tables.loading import read_table  # pandas takes half a second to import
-
         return (rows or read_table)(_only_table(Archive(file)) if found == "zip" else file, config)
     if found not in ("zip", "npz"):
         return from_arrays(arrays.Arrays(file.name, arrays.read_array(file), None), config)

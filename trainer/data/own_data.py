@@ -9,7 +9,8 @@ import numpy as np
 
 from gradrail._formats import format_of
 from gradrail._spec import Spec
-from gradrail._spec.data import MAX_CLASSES, MAX_VOCABULARY, Data
+from gradrail._spec.columns import MAX_CLASSES
+from gradrail._spec.data import MAX_VOCABULARY, Data
 
 from ..errors import InputError
 from .archives import Archive, File

@@ -6,11 +6,11 @@ from contextlib import nullcontext, redirect_stdout
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradrail._protocol import WorkerConfig
+from gradrail._protocol import Ledger, WorkerConfig
 from gradrail._spec import Spec
 from gradrail._spec.base import suggest
 from gradrail._spec.data import KINDS, Data
@@ -23,14 +23,30 @@ from ..user_code.module import UserModule
 from . import own, own_data
 from .archives import File
 from .dataset import MIN_EXAMPLES, Dataset, kept_indices
-from .declared import declared_arrays, declared_table
+from .declared import declared_arrays
 from .encoding import Array, ArrayInfo, Encoding, Pixels
-from .labels import GivenLabels, NoLabels, NumericLabels
+from .labels import GivenLabels, NoLabels, config_for
 from .loading import for_training, listing_of, load, read
-from .tables.columns import TableEncoding
+from .tables.known import read_table_as
+from .tables.layout import Purpose
+from .tables.loading import read_table
+from .tables.private import read_private_table
+from .tables.table import TableEncoding
 from .targets import with_targets
 from .text import Tokens, read_text, read_text_as
 from .unchanged import Unchanged
+
+_PREDICTING = Purpose(is_predicted=True)
+
+
+class Precedent(NamedTuple):
+    """What earlier attempts, or the parent of a fork, have settled about a table."""
+
+    table: str | None = None
+    """The encoding in the checkpoint that the attempt starts from, as JSON."""
+    as_released: bool = False
+    """True if that checkpoint's columns are as the first release read them."""
+    ledger: Ledger | None = None
 
 
 def load_for_job(
@@ -39,13 +55,14 @@ def load_for_job(
     folder: Path,
     filenames: Mapping[str, str],
     module: UserModule | None = None,
+    precedent: Precedent = Precedent(),  # noqa: B008
 ) -> Dataset:
     """Loads the job's training data and any evaluation data.
 
     `filenames` maps each upload in `folder` to the user's name for it. If the spec names no data,
     the module's `dataset()` is taken.
     """
-    config, make_own = _config_for(spec), None
+    config, make_own = config_for(spec), None
     if not config.has_source:
         assert module
         if not module.has("dataset"):
@@ -57,12 +74,12 @@ def load_for_job(
     upload = folder / DATASET_FILE, filenames.get(DATASET_FILE, "")
     source = own.SOURCE if make_own else config.uri or upload[1] or config.builtin or ""
     try:
-        data = _load(spec, config, worker_config, *upload, make_own)
+        data = _load(spec, config, worker_config, *upload, make_own, precedent)
     except NoLabels:
         if config.label or not isinstance(config, GivenLabels):
             raise
         config = config.model_copy(update={"conditional": False})
-        data = _load(spec, config, worker_config, *upload, make_own)
+        data = _load(spec, config, worker_config, *upload, make_own, precedent)
     if spec.privacy:
         data = _as_private(data, spec, source)
     kept_indices(len(data.examples), config.exclude, source)
@@ -71,13 +88,17 @@ def load_for_job(
         data = data.uncapped()
     if spec.eval.data:
         name = filenames[EVAL_DATASET_FILE]
-        data = replace(data, test=load_as(data.encoding, config, folder / EVAL_DATASET_FILE, name))
-        if data.test and len(data.test.examples) < MIN_EXAMPLES and spec.task == "wgan":
+        path, purpose = folder / EVAL_DATASET_FILE, _purpose(spec, precedent)
+        purpose = purpose._replace(is_private=False)
+        data = replace(data, test=load_as(data.encoding, config, path, name, purpose))
+        if data.test and len(data.test.examples) < MIN_EXAMPLES and spec.makes_rows:
             raise InputError(f"eval.data: {name} needs at least {MIN_EXAMPLES} examples.")
     return data
 
 
-def load_as(encoding: Encoding, config: Data, upload: Path, name: str) -> Dataset:
+def load_as(
+    encoding: Encoding, config: Data, upload: Path, name: str, purpose: Purpose = _PREDICTING
+) -> Dataset:
     """Loads examples for evaluation or prediction, in the encoding that the job trained with."""
     if isinstance(encoding, Unchanged):
         data = own_data.read_as(encoding, config, upload, name)
@@ -95,17 +116,9 @@ def load_as(encoding: Encoding, config: Data, upload: Path, name: str) -> Datase
     config = config.model_copy(update=changes)
     if isinstance(encoding, Tokens):
         return read_text_as(listing_of(config, WorkerConfig(), upload, name), config, encoding)
-    rows = partial(_read_rows, encoding, private=False)
+    rows = partial(_read_rows, encoding, purpose)
     data = _conformed(read(config, WorkerConfig(), upload, name, rows), encoding, name)
     return data.uncapped()
-
-
-def _config_for(spec: Spec) -> Data:
-    """Returns the spec's `data`, changed so that readers give the labels that the task needs."""
-    kinds: dict[str, type[Data]] = {"regression": NumericLabels, "custom": GivenLabels}
-    is_labelled = spec.is_labelled or spec.task in kinds
-    fields: dict[str, Any] = dict(spec.data) | {"conditional": is_labelled}
-    return kinds.get(spec.task, Data).model_construct(**fields)
 
 
 def _load(
@@ -115,6 +128,7 @@ def _load(
     upload: Path,
     name: str,
     make_own: Callable[[], Any] | None,
+    precedent: Precedent,
 ) -> Dataset:
     # The readers would log facts about private data.
     with redirect_stdout(io.StringIO()) if spec.privacy else nullcontext():
@@ -125,13 +139,9 @@ def _load(
             data = read_text(listing, config, spec.model.sequence_length, shifting=not spec.privacy)
             return replace(data, version=listing.version if config.uri else "")
         elif not spec.privacy or config.builtin:
-            return load(config, worker_config, upload, name)
+            return load(config, worker_config, upload, name, partial(_read_table, spec, precedent))
         elif config.kind == "table":
-            table = declared_table(config)
-            rows = partial(_read_rows, table, private=True)
-            return _conformed(
-                read(config, worker_config, upload, name, rows), table, config.uri or name
-            )
+            return read(config, worker_config, upload, name, partial(_read_table, spec, precedent))
         else:
             data = read(config, worker_config, upload, name)
         if not spec.privacy or isinstance(data.encoding, Unchanged):
@@ -147,8 +157,9 @@ def _as_private(data: Dataset, spec: Spec, source: str) -> Dataset:
             f"privacy.examples: {source} has {count:,} examples, and the noise was set for at most "
             f"{declared:,}. Set it to {count}."
         )
-    shape = data.encoding.input_shape
-    print(f"Training privately on at most {declared:,} examples of shape {shape}.")
+    # The shape of a discovered table comes from the data, and is not paid for until it is saved.
+    shape = "" if spec.privacy.discovery else f" of shape {data.encoding.input_shape}"
+    print(f"Training privately on at most {declared:,} examples{shape}.")
     # Which values are far out depends on all examples, so it may not change how one is treated.
     return replace(data, is_private=True, excluded=spec.data.exclude, outliers=(), limits=None)
 
@@ -167,16 +178,39 @@ def _for_the_task(data: Dataset, spec: Spec, config: Data) -> Dataset:
         data = with_targets(data, config, scaled=is_scaled)
     elif data.labels is not None and not classes:
         changes["given_labels"] = ArrayInfo.of(data.labels, is_private=data.is_private)
-    if isinstance(data.encoding, TableEncoding) and spec.task != "wgan":
+    if isinstance(data.encoding, TableEncoding) and not spec.makes_rows:
         changes["is_generated"] = False
     return replace(data, encoding=data.encoding.model_copy(update=changes))
 
 
-def _read_rows(table: Encoding, file: File, config: Data, *, private: bool) -> Dataset:
-    from .tables.known import read_table_as  # pandas takes half a second to import
+def _purpose(spec: Spec, precedent: Precedent) -> Purpose:
+    return Purpose(
+        makes_rows=spec.makes_rows,
+        as_released=precedent.as_released,
+        is_private=bool(spec.privacy),
+        is_binned=spec.task == "tabular",
+    )
 
+
+def _read_table(spec: Spec, precedent: Precedent, file: File, config: Data) -> Dataset:
+    purpose, ledger = _purpose(spec, precedent), precedent.ledger
+    stored = TableEncoding.model_validate_json(precedent.table) if precedent.table else None
+    if not spec.privacy:
+        return read_table(file, config, purpose, stored)
+    if not spec.privacy.discovery:
+        stored = None
+    elif not (stored or (ledger and ledger.may_discover)):
+        raise InputError(
+            "privacy.discovery: no checkpoint has the columns that were found, and finding them "
+            "again would spend more than the budget. Submit a job that starts from scratch."
+        )
+    discovery = ledger.discovery if ledger and ledger.may_discover else None
+    return _conformed(*read_private_table(file, config, purpose, stored, discovery), file.name)
+
+
+def _read_rows(table: Encoding, purpose: Purpose, file: File, config: Data) -> Dataset:
     assert isinstance(table, TableEncoding)
-    return read_table_as(table, file, config, private=private)
+    return read_table_as(table, file, config, purpose)
 
 
 def _conformed(data: Dataset, encoding: Encoding, source: str) -> Dataset:

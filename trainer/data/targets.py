@@ -55,7 +55,7 @@ def _fitted(data: Dataset, names: list[str]) -> tuple[Dataset, list[Target]]:
 
 def _declared(name: str, config: Data) -> Target:
     for given, column in config.columns.items():
-        low, high = column.min, column.max
+        low, high = column.bounds
         if given.casefold() == name.casefold() and low is not None and high is not None:
             return Target(name=name, scale=(high - low) / 4 or 1, offset=(high + low) / 2)
     return Target(name=name)

@@ -8,7 +8,7 @@ from gradrail._spec.wgan import FRECHET
 
 from ..data.dataset import Dataset
 from ..data.encoding import Array
-from ..data.tables.columns import TableEncoding
+from ..data.tables.table import TableEncoding
 from . import tables
 from .distances import Reference
 

@@ -51,6 +51,7 @@ class JudgeState(BaseModel):
     """The last step at which the model was known to be near its best."""
     best_score: float | None = None
     """Of the healthy checkpoints."""
+    evaluations_since_best: int = 0
     verdict: Verdict = NOT_JUDGED
     raised: list[str] = []
     """The kinds of alert that are not to be repeated."""

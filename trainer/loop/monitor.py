@@ -45,6 +45,7 @@ class Monitor:
         self._judge = Judge(self._task, spec, memory, doubts, has_diverged=has_diverged)
         self.triage = Triage(runner, self.guard)
         self._aggregator = MetricAggregator(self._initial.recently_clipped)
+        self._early_stopping = spec.early_stopping
         self._timeline = Timeline(runner.frames)
         self._last_evaluation: dict[int, EvalResult] = {}
 
@@ -78,10 +79,18 @@ class Monitor:
             yield from self.triage.diverge(reason, began_after)
         self._anchors.needed_from = steps[-1].step - self.guard.state.streak
 
+    @property
+    def has_stopped_improving(self) -> bool:
+        wanted = self._early_stopping
+        return bool(wanted and self._judge.state.evaluations_since_best >= wanted.patience)
+
     def save_if_wanted(self, snapshot: Snapshot) -> Iterator[Saved]:
         score, best = self._score_at(snapshot.step), self._judge.state.best_score
         is_best = score is not None and (best is None or score < best)
         healthy = self._is_healthy(snapshot)
+        if snapshot.step in self._last_evaluation and best is not None:
+            since = self._judge.state.evaluations_since_best
+            self._judge.state.evaluations_since_best = 0 if is_best else since + 1
         if snapshot.is_due or (is_best and healthy):
             yield self.save(snapshot.step, snapshot.state, healthy=healthy)
 

@@ -18,7 +18,7 @@ from ..checkpoints import restore
 from ..checkpoints.manifest import describe
 from ..checkpoints.metadata import CheckpointMetadata
 from ..core.state import State, map_named_arrays, named_arrays
-from ..data.sources import load_for_job
+from ..data.sources import Precedent, load_for_job
 from ..engines import load_backend
 from ..engines.interface import UpdateMetrics
 from ..tasks import make_task
@@ -80,7 +80,9 @@ class StepRunner:
 
         filenames = assignment.filenames
         module = load_module(spec, worker_config, folder, filenames)
-        data = load_for_job(spec, worker_config, folder, filenames, module)
+        then = restore.read_metadata(folder / start.filename) if start else CheckpointMetadata()
+        precedent = Precedent(then.table, then.reads_as_released, assignment.ledger)
+        data = load_for_job(spec, worker_config, folder, filenames, module, precedent)
         self.backend.configure_threads(spec, data.shape)
         self.task = make_task(spec, data, module, self.backend.compile)
         self.budget = _privacy_budget(assignment, spec)
@@ -100,6 +102,7 @@ class StepRunner:
 
         # What the attempt begins with. The monitor carries both on.
         self.metadata, self.frames = self._describe(spec), dict[int, bytes]()
+        self.metadata.reads_as_released = then.reads_as_released
         if start:
             self._restore(start, folder)
         self.step = self.metadata.step
@@ -126,7 +129,7 @@ class StepRunner:
 
             self.step, spec = steps[-1], self.schedule.spec_at(steps[-1])
             is_last = self.step in (spec.steps, self.last_allowed_step)
-            state = self.state() if is_last or self.step % spec.eval.every == 0 else None
+            state = self.state() if is_last or spec.is_evaluated(self.step) else None
             return TrainedBlock(steps, metrics, hyperparams, step_ms, state, is_last)
 
     def _run_after(self, step: int, most: int) -> tuple[range, UpdateMetrics, HyperparamTable]:
@@ -188,13 +191,20 @@ class StepRunner:
             self.engine.dismiss()
 
     def _describe(self, spec: Spec) -> CheckpointMetadata:
-        is_custom, networks = bool(spec.custom), self.task.networks
+        is_custom, networks, encoding = (
+            bool(spec.custom),
+            self.task.networks,
+            self.task.data.encoding,
+        )
         return CheckpointMetadata(
             networks={
                 name: describe(model, is_custom=is_custom) for name, model in networks.items()
             },
             optimizers={name: spec.settings(name).optimizer.name for name in networks},
-            data_meaning=self.task.data.encoding.meaning(),
+            data_meaning=encoding.meaning(),
+            table=encoding.model_dump_json()
+            if spec.makes_rows and encoding.kind == "table"
+            else None,
             data_version=self.task.data.version,
             xla=self.engine.uses_xla,
         )

@@ -61,9 +61,9 @@ class HyperparameterSchedule:
     def next_boundary(self, step: int) -> int:
         """Returns the next step that is saved or evaluated, is the last, or precedes a tuning."""
         spec = self.spec_at(step + 1)
-        periodic = [(step // n + 1) * n for n in (spec.checkpoints.every, spec.eval.every)]
+        saved = (step // spec.checkpoints.every + 1) * spec.checkpoints.every
         before_tunings = [first - 1 for first, _ in self._specs if first - 1 > step]
-        return min(spec.steps, *periodic, *before_tunings)
+        return min(spec.steps, saved, spec.next_evaluation(step), *before_tunings)
 
     def is_drilled(self, step: int) -> bool:
         return self.hyperparams(range(step, step + 1))["drill"] != [1.0]

@@ -98,6 +98,8 @@ def _lead(
                         return monitor.triage.ending
                 case Snapshot(ending=None):
                     yield from monitor.save_if_wanted(result)
+                    if monitor.has_stopped_improving:
+                        return Ended(outcome="stopped_early")
                 case Snapshot():
                     return monitor.finish(result)
     raise AssertionError("the last snapshot has an ending")
@@ -120,7 +122,7 @@ def _run_steps(
             yield runner.snapshot("stopped")
             return
         is_due = runner.step % schedule.initial.checkpoints.every == 0
-        if (is_due or runner.step % schedule.initial.eval.every == 0) and runner.step > first_step:
+        if (is_due or schedule.initial.is_evaluated(runner.step)) and runner.step > first_step:
             yield runner.snapshot(is_due=is_due)
         block = runner.train_block(block_length)
         yield block

@@ -13,13 +13,15 @@ from pydantic import Field, TypeAdapter
 from gradrail._protocol import ENCODING_FILE, MODEL_FILE, WEIGHTS_FILE
 
 from ..data.encoding import Array, Encoding, Pixels, Points
-from ..data.tables.columns import Column, TableEncoding
-from ..data.tables.writing import write_csv, write_parquet
+from ..data.tables.columns import Column
+from ..data.tables.table import TableEncoding
+from ..data.tables.writing import write_csv
 from ..data.text import Tokens
 from ..data.unchanged import Unchanged
 from ..errors import InputError
 from . import pictures
 from .own_samples import are_examples, picture_of
+from .rows import with_made_up, write_rows
 from .sampler import Sampler
 
 ENCODING: TypeAdapter[Encoding] = TypeAdapter(
@@ -73,8 +75,8 @@ def write_own_samples(path: Path, samples: Array, encoding: Encoding, seed: int)
     elif (
         ending != ".png" and isinstance(encoding, TableEncoding) and are_examples(samples, encoding)
     ):
-        write = write_csv if ending == ".csv" else write_parquet
-        write(path, encoding, [encoding.decode(samples, None, np.random.default_rng(seed))])
+        cells = encoding.decode(samples, None, np.random.default_rng(seed))
+        write_rows(path, encoding, with_made_up(encoding, [cells], seed))
     elif ending == ".csv" and samples.ndim == 2:
         columns = [Column(name=f"x{n}", type="numeric") for n in range(samples.shape[1])]
         cells = {column.name: values for column, values in zip(columns, samples.T, strict=True)}
@@ -88,7 +90,7 @@ def write_own_samples(path: Path, samples: Array, encoding: Encoding, seed: int)
 def write_samples(
     path: Path, sampler: Sampler, count: int, seed: int, labels: Array | None = None
 ) -> Array | None:
-    """Draws `count` samples and writes them to `path`.
+    """Draws `count` images or points and writes them to `path`.
 
     Returns their classes if the job is conditional and the file is an `.npy`, which cannot hold
     them.
@@ -105,9 +107,6 @@ def write_samples(
             for chunk in chunks:
                 file.write(chunk.samples.astype("<f4").tobytes())
                 chosen += [] if chunk.labels is None else [chunk.labels]
-    elif isinstance(encoding, TableEncoding):
-        write = write_csv if ending == ".csv" else write_parquet
-        write(path, encoding, (chunk.samples for chunk in chunks))
     else:
         columns = [Column(name=f"x{n}", type="numeric") for n in range(encoding.shape[0])]
         columns += [Column(name="label", type="categorical")] if encoding.classes else []

@@ -20,15 +20,20 @@ from gradrail._spec.uploads import CODE_FILE, DATASET_FILE
 from ..core.stateless import StatelessModel
 from ..data.encoding import Array, Encoding
 from ..data.sources import load_as
+from ..data.tables.table import TableEncoding
 from ..data.text import Tokens
 from ..engines import load_backend
 from ..errors import InputError
 from ..models import custom
 from ..user_code.loading import load_module
 from ..user_code.module import UserModule
+from . import pictures
+from .any_order import AnyOrderSampler
+from .conditions import parse_conditions
 from .files import ENCODING, check_file, write_own_samples, write_samples
 from .own_samples import OwnSampler
 from .predictions import Predict, by_exported_model, by_own_model, write_predictions
+from .rows import DrawRows, RowSampler, write_rows
 from .sampler import Sampler
 from .text import TextGenerator
 
@@ -41,11 +46,16 @@ def run_order(order: SampleOrder | PredictOrder) -> None:
         data = load_as(encoding, config, order.folder / DATASET_FILE, order.filenames[DATASET_FILE])
         write_predictions(order.out, predictor_for(order, spec, encoding), data, spec.task)
         return
+    if order.where and not isinstance(encoding, TableEncoding):
+        raise InputError("where: it chooses among a table's rows, and this job has no table.")
     check_file(order.out, encoding, order.count, is_own=spec.task == "custom")
     if spec.task == "custom":
         _sample_by_module(order, spec, encoding)
         return
     labels = None if order.label is None else _class_named(order.label, encoding)
+    if isinstance(encoding, TableEncoding):
+        _sample_rows(order, spec, encoding, labels)
+        return
     if spec.task == "wgan":
         sampler = Sampler(_load_generator(order, spec), encoding)
         write_samples(order.out, sampler, order.count, order.seed, labels)
@@ -65,6 +75,23 @@ def predictor_for(order: ModelOrder, spec: Spec, encoding: Encoding) -> Predict:
         if spec.custom
         else by_exported_model(model, encoding)
     )
+
+
+def _sample_rows(
+    order: SampleOrder, spec: Spec, table: TableEncoding, labels: Array | None
+) -> None:
+    draw: DrawRows
+    where = parse_conditions(order.where, table)
+    if spec.task == "tabular":
+        draw = AnyOrderSampler(_load_model(order, spec, table).get_weights(), table)
+    else:
+        draw = partial(Sampler(_load_generator(order, spec), table).rows, labels=labels)
+    chunks = RowSampler(table, draw).chunks(order.count, order.seed, where)
+    if order.out.suffix.lower() == ".png":
+        examples = np.concatenate([*map(table.as_examples, chunks)])
+        pictures.draw(examples, table).save(order.out)
+    else:
+        write_rows(order.out, table, chunks)
 
 
 def _sample_by_module(order: SampleOrder, spec: Spec, encoding: Encoding) -> None:
@@ -114,7 +141,11 @@ def _module(order: ModelOrder, spec: Spec) -> UserModule:
 def _class_named(label: str, encoding: Encoding) -> Array:
     names = list(encoding.classes)
     if not names:
-        raise InputError("This job knows no classes. Train one with `data.conditional: true`.")
+        is_table = isinstance(encoding, TableEncoding)
+        remedy = (
+            "Use --where COLUMN=VALUE" if is_table else "Train one with `data.conditional: true`"
+        )
+        raise InputError(f"This job knows no classes. {remedy}.")
     alike = [name for name in names if name.casefold() == label.strip().casefold()]
     if label not in names and len(alike) != 1:
         raise InputError(f"This job has no class {label!r:.60}. {suggest(label, names)}")

@@ -14,7 +14,7 @@ from ..core.state import ModelVariables
 from ..core.stateless import StatelessModel
 from ..data.encoding import Array, Encoding, Pixels, Points
 from ..data.own import seeded
-from ..data.tables.columns import TableEncoding
+from ..data.tables.table import TableEncoding
 from ..errors import InputError
 from ..user_code.module import UserModule
 from . import pictures

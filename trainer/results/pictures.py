@@ -6,7 +6,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from ..data.encoding import Array, Encoding, Pixels
-from ..data.tables.columns import Column, TableEncoding
+from ..data.tables.columns import Column
+from ..data.tables.table import TableEncoding
 
 GRID = 10
 _SIDE_PIXELS = 640

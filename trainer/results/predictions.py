@@ -12,7 +12,8 @@ from gradrail._spec.data import MAX_COLUMNS
 
 from ..data.dataset import Dataset
 from ..data.encoding import Array, Encoding
-from ..data.tables.columns import Column, TableEncoding
+from ..data.tables.columns import Column
+from ..data.tables.table import TableEncoding
 from ..data.tables.writing import write_csv
 from ..errors import InputError
 from ..models.custom import as_tensors

@@ -1,6 +1,7 @@
 """Draws samples from an exported generator, in a checkpoint and in `gradrail sample` alike."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any, NamedTuple
 
 import keras
@@ -10,8 +11,9 @@ from keras import ops, tree
 from ..core.state import ModelVariables
 from ..core.stateless import StatelessModel, named_layers
 from ..data.encoding import Array, Encoding
+from ..data.tables.table import Cells, TableEncoding
 
-_MAX_CHUNK, _CHUNK_VALUES = 500, 2**21
+_MAX_CHUNK, _MAX_ROWS, _CHUNK_VALUES = 500, 8192, 2**21
 
 
 class Samples(NamedTuple):
@@ -26,6 +28,8 @@ class Sampler:
         self.model, self.encoding = model, encoding
         self._latent: int = model.inputs[0].shape[1]
         self._chunk = min(max(_CHUNK_VALUES // int(np.prod(encoding.shape)), 1), _MAX_CHUNK)
+        if isinstance(encoding, TableEncoding) and encoding.format > 1:
+            self._chunk = min(max(_CHUNK_VALUES // encoding.shape[0], 1), _MAX_ROWS)
 
     def chunks(self, count: int, seed: int, labels: Array | None = None) -> Iterator[Samples]:
         """Yields `count` samples in chunks.
@@ -44,6 +48,13 @@ class Sampler:
             outputs = self.model(inputs if chosen is None else [inputs, chosen.astype(np.int32)])
             samples = self.encoding.decode(ops.convert_to_numpy(outputs), chosen, noise)
             yield Samples(samples, chosen, bool(np.isfinite(outputs).all()))
+
+    def rows(
+        self, count: int, seed: int, where: object, labels: Array | None = None
+    ) -> Iterator[Cells]:
+        """Yields a table's rows without end. A generator can make no use of conditions."""
+        for chunk in chain(self.chunks(count, seed, labels), self.chunks(2**62, seed + 1, labels)):
+            yield chunk.samples
 
     def draw(self, count: int, seed: int, labels: Array | None = None) -> Samples:
         samples, chosen, finite = zip(*self.chunks(count, seed, labels), strict=True)

@@ -15,6 +15,7 @@ from .classifier import Classifier
 from .custom import CustomTask
 from .language_model import LanguageModel
 from .regression import Regression
+from .tabular import Tabular
 from .wgan.task import Wgan
 
 _TASKS: dict[str, Callable[[Any, Dataset, UserModule | None, Compile], Task]] = {
@@ -23,6 +24,7 @@ _TASKS: dict[str, Callable[[Any, Dataset, UserModule | None, Compile], Task]] = 
     "classifier": Classifier,
     "regression": Regression,
     "custom": CustomTask,
+    "tabular": Tabular,
 }
 
 

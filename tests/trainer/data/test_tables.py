@@ -12,8 +12,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from gradrail.trainer.data.tables import layout
-from gradrail.trainer.data.tables.writing import as_text, write_csv, write_parquet
+from gradrail.trainer.data.tables.writing import as_text, write_csv
 from gradrail.trainer.errors import InputError
+from gradrail.trainer.results.rows import with_made_up, write_rows
 from tests.support.data import people, read, write_zip
 
 ROWS = people()
@@ -58,7 +59,9 @@ def column(table):
 
 
 def assert_same(data, clean):
-    assert data.encoding.model_dump() == clean.encoding.model_dump()
+    as_written = {"dialect": True, "columns": {"__all__": {"style", "why", "arrow_field"}}}
+    found, expected = (it.encoding.model_dump(exclude=as_written) for it in (data, clean))
+    assert found == expected
     np.testing.assert_array_equal(data.examples, clean.examples)
 
 
@@ -242,7 +245,7 @@ def test_a_doubtful_cell_is_named_with_its_row_and_column(column, texts, wanted,
         (
             text_of([["who"], *([f"n{n}"] for n in range(1001))]),
             {},
-            "set `data.columns.who` to `id`",
+            "no column left to learn. `who` is not learnt: identifiers",
         ),
     ],
     ids=lambda value: "" if isinstance(value, dict) else str(value)[:24],
@@ -309,8 +312,8 @@ def test_any_outputs_are_written_with_the_same_columns_types_categories_and_rang
     assert data.encoding.classes.keys() == {"free", "pro"}
     wild = RANDOM.normal(0, 4, (2, 500, *data.shape))
     chunks = [data.encoding.decode(part, np.arange(500) % 2, RANDOM) for part in wild]
-    write_csv(tmp_path / "s.csv", data.encoding, chunks)
-    write_parquet(tmp_path / "s.parquet", data.encoding, chunks)
+    for name in ("s.csv", "s.parquet"):
+        write_rows(tmp_path / name, data.encoding, with_made_up(data.encoding, chunks, 0))
 
     header, *found = csv.reader((tmp_path / "s.csv").read_text("utf-8").splitlines())
     users, ages, spent, joined, plans, notes, kids = zip(*found, strict=True)

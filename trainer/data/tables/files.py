@@ -6,30 +6,35 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import date, time
+from datetime import date, time, timedelta
 from itertools import islice
 from typing import Any
 
 import openpyxl
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from gradrail._formats import format_of
 from gradrail._spec.base import suggest
 from gradrail._spec.data import Data
 
 from ...errors import InputError
-from ..archives import Archive, File, check_expansion, gunzip, report_damage
-from .layout import RawColumn, Row, check_size, find_table
+from ..archives import Archive, File, gunzip, report_damage
+from .layout import Purpose, RawColumn, Row, find_table
+from .parquet import read_parquet
+from .styles import Dialect
 
 # Ties go to the earliest. The comma is last, because it is the likeliest to occur inside a cell.
 _SEPARATORS = "\t;|,"
 _ROWS_LOOKED_AT = 200
 
 
-def read_columns(file: File, config: Data) -> list[RawColumn]:
-    table = _read_cells(file, config)
+def read_columns(file: File, config: Data, purpose: Purpose) -> list[RawColumn]:
+    # Only samples need an index that has no name. It is no feature to predict from.
+    has_index = purpose.makes_rows and not purpose.as_released
+    table = [
+        cells._replace(as_released=purpose.as_released)
+        for cells in _read_cells(file, config, purpose)
+        if has_index or not cells.is_index
+    ]
     for name, count in Counter(cells.name for cells in table).items():
         if count > 1:
             raise InputError(f"{file.name} has {count} columns named `{name}`. Rename one.")
@@ -48,39 +53,46 @@ def find_column(name: str, table: Sequence[RawColumn], field: str) -> str:
     return name if name in names else alike[0]
 
 
-def _read_cells(file: File, config: Data) -> list[RawColumn]:
+def _read_cells(file: File, config: Data, purpose: Purpose) -> list[RawColumn]:
     match format_of(file.stream, file.name):
         case "parquet":
-            return _read_parquet(file)
+            return read_parquet(file)
         case "xlsx":
-            return _read_workbook(file, config)
+            return _read_workbook(file, config, purpose)
         case "gzip":
-            return _read_text(gunzip(file), config)
-    return _read_text(file, config)
+            return _read_text(gunzip(file), config, purpose)
+    return _read_text(file, config, purpose)
 
 
-def _read_text(file: File, config: Data) -> list[RawColumn]:
+def _read_text(file: File, config: Data, purpose: Purpose) -> list[RawColumn]:
     file.stream.seek(0)
     content = file.stream.read()
     try:
-        text = content.decode(config.encoding).removeprefix("\ufeff")
+        text = content.decode(config.encoding)
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise InputError(
             f"{file.name} is not {config.encoding} text (line {line:,}), nor a format that "
             "Gradrail reads. Save it as UTF-8 CSV or as xlsx, or set `data.encoding`."
         ) from None
+    has_mark, text = text.startswith("\ufeff"), text.removeprefix("\ufeff")
     separator, skipped = config.separator, 0
     if told := re.match(r'"?sep=(.)"?\r?\n', text, re.I):  # Excel's `sep=` first line
         separator, text, skipped = separator or told[1], text[told.end() :], 1
     separator = separator or max(_SEPARATORS, key=lambda mark: _evenness(text, mark))
     first_lines = [0] * skipped
     rows = _text_rows(file.name, text, separator, first_lines)
-    columns = find_table(file.name, rows, config, may_be_short=False)
+    columns = find_table(file.name, rows, config, purpose, may_be_short=False)
     lines = [first_lines[number - 1] for number in columns[0].rows] if columns else []
     # A decimal comma is usual in files separated by `;`, and most unlikely in others.
     mark = None if separator == ";" else "."
-    return [cells._replace(usual_mark=mark, lines=lines) for cells in columns]
+    dialect = Dialect(
+        separator=separator,
+        newline="\r\n" if text.partition("\n")[0].endswith("\r") else "\n",
+        encoding=config.encoding,
+        has_byte_order_mark=has_mark,
+    )
+    return [cells._replace(usual_mark=mark, lines=lines, dialect=dialect) for cells in columns]
 
 
 def _reader(text: str, separator: str, *, strict: bool) -> Any:
@@ -110,7 +122,7 @@ def _text_rows(name: str, text: str, separator: str, first_lines: list[int]) -> 
         ) from None
 
 
-def _read_workbook(file: File, config: Data) -> list[RawColumn]:
+def _read_workbook(file: File, config: Data, purpose: Purpose) -> list[RawColumn]:
     Archive(file)  # raises if the zip exceeds the limits
     # openpyxl has no exception of its own for a damaged file, and warns of styles that it skips.
     damage = (KeyError, ValueError, TypeError, SyntaxError, OSError)
@@ -126,7 +138,7 @@ def _read_workbook(file: File, config: Data) -> list[RawColumn]:
             several = f"has data in {', '.join(filled)}. Name one in `data.sheet`"
             raise InputError(f"{file.name} {several if filled else 'is empty'}.")
         sheet = sheets[config.sheet or filled[0]]
-        return find_table(file.name, _rows(sheet), config, may_be_short=True)
+        return find_table(file.name, _rows(sheet), config, purpose, may_be_short=True)
 
 
 def _with_rows_of(cells: int, sheets: dict[str, Any]) -> list[str]:
@@ -143,38 +155,8 @@ def _rows(sheet: Any) -> Iterable[Row]:
 def _as_text(value: Any) -> str:
     if isinstance(value, date | time):
         return value.isoformat()
+    if isinstance(value, timedelta):
+        return f"{'-' * (value.days < 0)}{abs(value)}"
     if isinstance(value, float):
         return f"{value:.15e}"  # the exponent rules out a thousands separator
     return "" if value is None else str(value)
-
-
-def _read_parquet(file: File) -> list[RawColumn]:
-    with report_damage(file.name, pa.ArrowException, OSError):
-        parquet = pq.ParquetFile(file.stream, arrow_extensions_enabled=False)
-        groups = [parquet.metadata.row_group(n) for n in range(parquet.num_row_groups)]
-        check_size(file.name, sum(group.num_rows for group in groups), len(parquet.schema))
-        check_expansion(file, sum(group.total_byte_size for group in groups))
-        # Columns are read dictionary-encoded, so that a long, repeated text is held only once.
-        names = parquet.schema_arrow.names
-        table = pq.ParquetFile(file.stream, read_dictionary=names).read()
-    numbers = range(1, table.num_rows + 1)
-    return [
-        _typed_cells(file.name, name, values, numbers)
-        for name, values in zip(table.column_names, table.columns, strict=True)
-        if not name.startswith("__index_level_")  # pandas's row index
-    ]
-
-
-def _typed_cells(source: str, name: str, values: Any, numbers: range) -> RawColumn:
-    kind = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
-    try:
-        coded = pc.dictionary_encode(values).unify_dictionaries().combine_chunks()
-        texts = [*(t or "" for t in coded.dictionary.cast(pa.string()).to_pylist()), ""]
-    except pa.ArrowException:
-        raise InputError(
-            f"{source}, column `{name}`: values of type {kind} cannot be learnt. Remove it."
-        ) from None
-    is_text = pa.types.is_string(kind) or pa.types.is_large_string(kind)
-    declared = "text" if is_text else "numeric" if pa.types.is_floating(kind) else None
-    cells = [texts[index] for index in coded.indices.cast(pa.int64()).fill_null(-1).to_pylist()]
-    return RawColumn(source, name, cells, numbers, usual_mark=".", declared=declared)

@@ -5,14 +5,15 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
-from gradrail._spec.data import Column, Data
+from gradrail._spec.columns import Column
+from gradrail._spec.data import Data
 
 from ...errors import InputError
 from ..archives import File
 from ..dataset import kept_indices, with_gaps
 from ..labels import GivenLabels, Labels
 from .files import find_column, read_columns
-from .layout import RawColumn
+from .layout import Purpose, RawColumn
 from .reading import Reading, table_mark
 
 
@@ -28,14 +29,14 @@ def read_labels(
         reading = Reading(cells, own)
         if not reading.holds_numbers:
             if isinstance(config, GivenLabels) and not config.label_names[1:]:
-                texts = reading.read(mark, insist=insist)[1].astype(str)
+                texts = reading.read(mark, insist=insist).values.astype(str)
                 found = Labels.of(texts, f"Column `{name}` of {cells.source}")
                 return found._replace(values=with_gaps(found.values, kept, count))
             raise InputError(
                 f"data.label: column `{name}` of {cells.source} does not hold numbers. It begins "
                 f"with {cells.texts[0]!r:.60}. For classes, use `task: classifier`."
             )
-        columns.append(values := reading.read(mark, insist=insist)[1])
+        columns.append(values := reading.read(mark, insist=insist).values)
         if (is_missing := np.isnan(values)).any():
             raise cells.problem(
                 cells.texts[int(is_missing.argmax())],
@@ -48,7 +49,7 @@ def read_labels(
 
 def labels_by_filename(file: File, pictures: Sequence[str], config: Data) -> Labels:
     """One column must name every picture once: by its path, the end of that, or its stem."""
-    table = read_columns(file, config)
+    table = read_columns(file, config, Purpose())
     found = max(((_rows_of(pictures, it), it) for it in table), key=lambda x: -x[0].count(None))
     rows, names = [row for row in found[0] if row is not None], found[1]
     if len(rows) < len(pictures):

@@ -9,10 +9,14 @@ from typing import NamedTuple
 from gradrail._spec.data import MAX_COLUMNS, Data
 
 from ...errors import InputError
+from .notation import MISSING
+from .styles import Dialect
 
 MAX_CELLS = 30_000_000
+_MAX_BLANK_ROWS = 100_000
 _TOTAL = re.compile(r"(grand )?(totals?|sum)\s*:?", re.I)
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?(e[-+]?\d+)?", re.I)
+_UNIT = re.compile(r"[(\[].{1,20}[)\]]|(in )?[^\d\s]{1,12}[23]?")
 _FENCE = re.compile(r"```\w*")
 
 
@@ -36,9 +40,16 @@ class RawColumn(NamedTuple):
     usual_mark: str | None = "."
     """The decimal mark to take if no number in the table shows which it is."""
     declared: str | None = None
-    """`text` or `numeric`, if the file has types."""
+    """`text`, `numeric`, `decimal`, `duration` or `nested`, if the file has types."""
     lines: Sequence[int] | None = None
     """In a text file, the line at which each row begins."""
+    dialect: Dialect = Dialect()
+    arrow_field: str | None = None
+    """From a Parquet file, the column's name and type there, as Arrow serialises them."""
+    is_index: bool = False
+    """True for a pandas index that has no name."""
+    as_released: bool = False
+    """True if it must be read as the first release did, which wrote the job's checkpoint."""
 
     def locate(self, index: int) -> str:
         place = f"line {self.lines[index]}" if self.lines else f"row {self.rows[index]}"
@@ -57,6 +68,20 @@ class RawColumn(NamedTuple):
         )
 
 
+class Purpose(NamedTuple):
+    """What a table is read for."""
+
+    makes_rows: bool = False
+    """For synthetic rows, which must keep the data's rules and must not repeat its secrets."""
+    is_predicted: bool = False
+    """For predictions, which need a row for each of the file's."""
+    as_released: bool = False
+    """To go on from a checkpoint of the first release, whose columns must stay as they were."""
+    is_private: bool = False
+    is_binned: bool = False
+    """For a model that sees each quantity as one of a few bins."""
+
+
 def check_size(source: str, rows: int, columns: int) -> None:
     if columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
         raise InputError(
@@ -66,13 +91,13 @@ def check_size(source: str, rows: int, columns: int) -> None:
 
 
 def find_table(
-    source: str, given: Iterable[Row], config: Data, *, may_be_short: bool
+    source: str, given: Iterable[Row], config: Data, purpose: Purpose, *, may_be_short: bool
 ) -> list[RawColumn]:
     """Finds the header and the data among the rows, and returns the columns.
 
     `may_be_short` is for formats that leave out a row's last cells if they are empty.
     """
-    rows = _filled_rows(source, given)
+    rows, blank = _filled_rows(source, given)
     if not rows:
         raise InputError(f"{source} is empty.")
     header, body = _split(source, rows, config.header_row)
@@ -80,7 +105,14 @@ def find_table(
         raise InputError(f"{source} has a header and no rows of data.")
     if _ends_in_totals(body):
         print(f"Left out row {body.pop().number:,}, which holds totals.")
+    if not (purpose.as_released or purpose.is_private) and _holds_units(body):
+        print(f"Left out row {body.pop(0).number:,}, which holds units.")
     width = max(place for place, name in enumerate(header.cells, start=1) if name)
+    if purpose.is_predicted:
+        # An empty line is no row, unless one empty cell is all that a row could have.
+        gaps = [n for n, cells in blank.items() if cells > 1 or may_be_short or width == 1]
+        body += [Row(n, [""] * width) for n in gaps if header.number < n < body[-1].number]
+        body.sort()
     for row in body:
         if any(row.cells[width:]) or (len(row.cells) < width and not may_be_short):
             raise InputError(
@@ -101,8 +133,10 @@ def find_table(
     return [column for column in columns if column.name]
 
 
-def _filled_rows(source: str, given: Iterable[Row]) -> list[Row]:
+def _filled_rows(source: str, given: Iterable[Row]) -> tuple[list[Row], dict[int, int]]:
+    """Returns the rows that hold something, and each other row's count of cells by its number."""
     rows: list[Row] = []
+    blank: dict[int, int] = {}
     tidied: dict[str, str] = {}  # this cache also lets equal cells share memory
     for number, cells in given:
         for text in set(cells).difference(tidied):
@@ -113,7 +147,9 @@ def _filled_rows(source: str, given: Iterable[Row]) -> list[Row]:
         if row.filled and not (row.filled == 1 and _FENCE.fullmatch(row.cells[0])):
             rows.append(row)
             check_size(source, len(rows), len(row.cells))
-    return rows
+        elif not row.filled and len(blank) < _MAX_BLANK_ROWS:
+            blank[number] = len(cells)
+    return rows, blank
 
 
 def _split(source: str, rows: list[Row], header_row: int | None) -> tuple[Row, list[Row]]:
@@ -160,6 +196,21 @@ def _looks_like_data(header: Row, body: list[Row]) -> bool:
         for name, text in zip(header.cells, row.cells, strict=False)
     ]
     return bool(numbers) or any(repeats)
+
+
+def _holds_units(body: list[Row]) -> bool:
+    """True if the first row has a unit above some column of numbers, and nothing like data."""
+    has_unit = False
+    for place, text in enumerate(body[0].cells):
+        below = [cell for row in body[1:200] for cell in row.cells[place : place + 1] if cell]
+        if text.lower() in MISSING:
+            continue
+        if len(below) < 5 or text in below or not _UNIT.fullmatch(text):
+            return False
+        is_numeric = 2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in below) > len(below)
+        has_unit |= is_numeric
+    is_all_gaps = all(text.lower() in MISSING for text in body[0].cells)
+    return has_unit or (is_all_gaps and len(body[0].cells) > 2 and len(body) > 5)
 
 
 def _ends_in_totals(body: list[Row]) -> bool:

@@ -1,14 +1,15 @@
-"""Parses numbers and dates as people write them, and reports every reading of ambiguous ones."""
+"""Parses numbers as people write them, and reports every reading of ambiguous ones."""
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from ..encoding import Array
+from .styles import Style
 
 # These mean "missing" among numbers or dates. In a categorical column they are ordinary categories.
 MISSING = frozenset(
@@ -20,6 +21,7 @@ _WITH_UNIT = re.compile(
     rf"(?P<after> ?(?:%|{_CURRENCY}|°[CF]?)| [^\W\d_]{{1,8}})?",
     re.I,
 )
+_AROUND_DIGITS = re.compile(r"(?P<before>[^\d.,]*)(?P<digits>[.,]?(?:\d.*)?\d)(?P<after>\D*)")
 _GRAMMARS = {
     mark: re.compile(
         rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{grouping}' ]\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)"
@@ -28,13 +30,6 @@ _GRAMMARS = {
     )
     for mark, grouping in (".,", ",.")
 }
-_DAYS = (
-    *("%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%d-%b-%Y"),
-    *("%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d/%m/%y", "%m/%d/%y", "%d-%b-%y"),
-)
-_TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
-DATE_FORMATS = ("ISO8601", *(day + time for day in _DAYS for time in _TIMES))
-_DATE_SHAPE = re.compile(r"\w{1,9}[-/. ]\w{1,9},?[-/. ]\d{1,4}([T ]\d.*)?")
 
 
 class Numbers(NamedTuple):
@@ -64,22 +59,32 @@ def read_numbers(texts: Sequence[str]) -> Numbers:
     return Numbers({mark: np.array([_value(t, mark) for t in bare]) for mark in _GRAMMARS}, unit)
 
 
-def read_dates(texts: Sequence[str], form: str) -> Array:
-    """Returns seconds since 1970, in UTC if the texts have zones; NaN where one does not parse."""
-    moments = pd.to_datetime(pd.Series(texts, dtype=str), format=form, errors="coerce", utc=True)
-    seconds = moments.dt.tz_localize(None).to_numpy("datetime64[s]")
-    return np.where(np.isnat(seconds), np.nan, seconds.astype(np.int64))
+def read_each_number(texts: Sequence[str], mark: str) -> Array:
+    """Parses each text by itself, whatever its unit, so that none depends on another."""
+    parts = (_WITH_UNIT.fullmatch(_plain(text)) for text in texts)
+    return np.array([_value(p["sign"] + p["number"], mark) if p else np.nan for p in parts])
 
 
-def date_formats(texts: Sequence[str]) -> list[str]:
-    """Returns the date formats that fit the most texts, provided that they fit more than half."""
-    shaped = [text for text in texts if _DATE_SHAPE.fullmatch(text)]
-    if len(shaped) * 2 <= len(texts):
-        return []
-    likely = [form for form in DATE_FORMATS if not np.isnan(read_dates(shaped[:20], form)).all()]
-    counts = {form: np.count_nonzero(~np.isnan(read_dates(shaped, form))) for form in likely}
-    most = max(counts.values(), default=0)
-    return [form for form, count in counts.items() if count == most and 2 * most > len(texts)]
+def number_style(texts: Sequence[str], values: Array, mark: str) -> Style:
+    """Returns the style in which most of the texts are written. `mark` is their decimal mark."""
+    around: dict[bool, Counter[tuple[str, str]]] = {False: Counter(), True: Counter()}
+    places, groupings = set[int | None](), Counter[str]()
+    for text, value in zip(texts, values.tolist(), strict=True):
+        if not (parts := _AROUND_DIGITS.fullmatch(text)):
+            continue
+        around[value < 0][parts["before"], parts["after"]] += 1
+        whole, _, fraction = parts["digits"].partition(mark)
+        places.add(None if "e" in parts["digits"].lower() else len(fraction))
+        groupings.update(re.findall(r"[^\deE+-]", whole))
+    before, after = positive = max(around[False], key=around[False].__getitem__, default=("", ""))
+    negative = f"-{before.lstrip('+')}", after
+    return Style(
+        places=places.pop() if len(places) == 1 else None,
+        decimal=mark,
+        grouping=max(groupings, key=groupings.__getitem__, default=""),
+        positive=positive,
+        negative=max(around[True], key=around[True].__getitem__, default=negative),
+    )
 
 
 def _plain(text: str) -> str:

@@ -1,79 +1,63 @@
-"""Writes sampled rows as CSV or Parquet."""
+"""Writes rows as CSV."""
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from ..encoding import Array
-from .columns import Column, TableEncoding
+from .columns import Column
+from .styles import COMPACT_DATE, Dialect, Style
+from .table import Cells, TableEncoding
 
 # Matches text that a spreadsheet would run as a formula: not plain numbers or bare signs.
 _FORMULA = re.compile(r"(?!(?:[-+]?[\d.,]+(?:[eE][-+]?\d+)?|[-+]+)\Z)\s*[=+\-@＝＋－＠]")  # noqa: RUF001
+_PHONE_CHARACTERS = re.compile(r"[-+\d ()./x]+")
 _DATE_UNITS = {"date": "datetime64[D]", "datetime": "datetime64[s]"}
 
 
 def as_text(column: Column, cells: Array) -> list[str]:
     """Formats cells as text, with a decimal point, ISO 8601 dates and blanks where missing."""
-    if column.type == "categorical":
+    if cells.dtype == object:
         return list(cells)
-    texts = _typed(column, cells).astype(str)
+    if (style := column.style) and (
+        column.type in ("time", "duration") or style.pattern == COMPACT_DATE
+    ):
+        return style.model_copy(update={"missing": ""}).write(cells)
+    if column.type in ("integer", "id"):
+        return Style(places=0).write(cells)
+    if unit := _DATE_UNITS.get(column.type):
+        whole = np.floor(np.nan_to_num(cells)).astype(np.int64)
+        texts = whole.astype("datetime64[s]").astype(unit).astype(str)
+    else:
+        texts = cells.astype(str)
     return list(np.where(np.isnan(cells), "", texts).tolist())
 
 
-def write_csv(path: Path, table: TableEncoding, chunks: Iterable[dict[str, Array]]) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
+def write_csv(path: Path, table: TableEncoding, chunks: Iterable[Cells]) -> None:
+    dialect = table.dialect if table.keeps_format else Dialect()
+    with path.open("w", encoding=dialect.encoding, errors="replace", newline="") as file:
+        file.write("\ufeff" * dialect.has_byte_order_mark)
+        writer = csv.writer(file, delimiter=dialect.separator, lineterminator=dialect.newline)
         writer.writerow(_escape_formula(column.name) for column in table.columns)
-        for chunk in _with_ids(table, chunks):
-            texts = [
-                map(_escape_formula, cells)
-                if column.type == "categorical"
-                else as_text(column, cells)
-                for column, cells in chunk
-            ]
+        for cells in chunks:
+            texts = [written(column, cells[column.name], table) for column in table.columns]
             writer.writerows(zip(*texts, strict=True))
 
 
-def write_parquet(path: Path, table: TableEncoding, chunks: Iterable[dict[str, Array]]) -> None:
-    import pyarrow as pa  # imported late, because every job imports this module
-    import pyarrow.parquet as pq
-
-    def as_arrow(column: Column, cells: Array) -> Any:
-        if column.type != "categorical":
-            return pa.array(_typed(column, cells), mask=np.isnan(cells))
-        texts = pa.array(cells, pa.string(), mask=cells == "")
-        spellings = {str(value).lower() for value in column.values} - {""}
-        return texts.cast(pa.bool_()) if spellings == {"true", "false"} else texts
-
-    writer = None
-    for chunk in _with_ids(table, chunks):
-        rows = pa.table({column.name: as_arrow(column, cells) for column, cells in chunk})
-        writer = writer or pq.ParquetWriter(path, rows.schema)
-        writer.write_table(rows)
-    if writer:
-        writer.close()
-
-
-def _typed(column: Column, cells: Array) -> Array:
-    if column.type == "numeric":
-        return cells
-    whole = np.nan_to_num(cells).astype(np.int64)
-    if unit := _DATE_UNITS.get(column.type):
-        return whole.astype("datetime64[s]").astype(unit)
-    return whole
-
-
-def _with_ids(
-    table: TableEncoding, chunks: Iterable[dict[str, Array]]
-) -> Iterator[list[tuple[Column, Array]]]:
-    first = 1
-    for cells in chunks:
-        ids = np.arange(first, first := first + len(cells[table.learnt[0].name]), dtype=np.float64)
-        yield [(column, cells.get(column.name, ids)) for column in table.columns]
+def written(column: Column, cells: Array, table: TableEncoding) -> list[str]:
+    """Returns the cells as a CSV file of this table has them."""
+    if cells.dtype == object:
+        is_phone = column.fake and _PHONE_CHARACTERS.fullmatch("".join(column.fake.pattern))
+        changed = (
+            {} if is_phone else {text: f"'{text}" for text in filter(_FORMULA.match, {*cells})}
+        )
+        return [changed.get(text, text) for text in cells] if changed else list(cells)
+    if table.keeps_format and (style := column.style):
+        return style.model_copy(update={"missing": _escape_formula(style.missing)}).write(cells)
+    return as_text(column, cells)
 
 
 def _escape_formula(text: str) -> str:

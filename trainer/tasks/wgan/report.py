@@ -14,12 +14,14 @@ from gradrail._spec.wgan import FRECHET, WganSpec
 from ...core.state import ModelVariables, Tensor
 from ...data.dataset import Dataset
 from ...data.encoding import Array, Pixels
-from ...data.tables.columns import TableEncoding
+from ...data.tables.table import TableEncoding
 from ...evaluation.scores import Scorer
 from ...results import pictures
 from ...results.files import write_model, write_samples
+from ...results.rows import RowSampler
 from ...results.sampler import GeneratorExport
 from ..base import EvalResult
+from ..synthetic_rows import RowReporter
 from .assessment import assess
 
 EXPORTED_SAMPLES = 2000
@@ -41,9 +43,11 @@ class GanReporter:
     def export(self, generator: ModelVariables, folder: Path) -> None:
         self._export.load(generator)
         write_model(folder, self._export.model, self._data.encoding)
-        name = "samples.csv" if isinstance(self._data.encoding, TableEncoding) else "samples.npy"
+        if self._rows:
+            self._rows.export(self._row_sampler, folder)
+            return
         count = min(EXPORTED_SAMPLES, self._max_samples)
-        labels = write_samples(folder / name, self._export, count, self._spec.seed)
+        labels = write_samples(folder / "samples.npy", self._export, count, self._spec.seed)
         if labels is not None:
             np.save(folder / "labels.npy", labels)
         self._picture().save(folder / "samples.png")
@@ -56,23 +60,39 @@ class GanReporter:
         if not drawn.is_finite:
             names = [name for name in self._spec.metric_names() if name.startswith("eval/")]
             return EvalResult(dict.fromkeys(names, math.nan), math.nan, self._picture())
-        examples = self._data.encoding.as_examples(drawn.samples)
-        metrics = scorer.score(examples, drawn.labels)
+        if self._rows:
+            scores, picture = self._rows.evaluate(self._row_sampler)
+            assert scores
+            examples, labels, assessment = scores.examples, scores.labels, scores.assessment
+            metrics = dict(scores.metrics)
+            score = abs(metrics["eval/detection"] - 0.5)  # well under 0.5, the rows are copies
+        else:
+            examples, labels, picture = np.asarray(drawn.samples), drawn.labels, self._picture()
+            metrics, kind = scorer.score(examples, labels), self._data.encoding.kind
+            score, assessment = metrics[FRECHET[kind]], assess(metrics, scorer, kind)
         if unseen := self._data.unseen(self._eval_samples):
             level = self._mean_score(critic, *unseen)
-            metrics["eval/critic_gap"] = level - self._mean_score(critic, examples, drawn.labels)
+            metrics["eval/critic_gap"] = level - self._mean_score(critic, examples, labels)
             if not self._data.is_private:
                 trained = self._mean_score(critic, scorer.examples, scorer.labels)
                 metrics["eval/critic_overfit"] = trained - level
-        score = metrics[FRECHET[self._data.encoding.kind]]
-        if "eval/detection" in metrics:  # well under 0.5, the rows are copies
-            score = abs(metrics["eval/detection"] - 0.5)
-        assessment = assess(metrics, scorer, self._data.encoding.kind)
-        return EvalResult(metrics, score, self._picture(), assessment)
+        return EvalResult(metrics, score, picture, assessment)
+
+    @cached_property
+    def _rows(self) -> RowReporter | None:
+        is_table = isinstance(self._data.encoding, TableEncoding)
+        return RowReporter(self._spec, self._data, self._eval_samples) if is_table else None
+
+    @cached_property
+    def _row_sampler(self) -> RowSampler:
+        assert isinstance(self._data.encoding, TableEncoding)
+        return RowSampler(self._data.encoding, self._export.rows)
 
     @cached_property
     def _scorer(self) -> Scorer | None:
         """A private job is scored only on its public `eval.data`, if it has any."""
+        if self._rows:
+            return self._rows.scorer
         shown = self._data.test if self._data.is_private else self._data
         return Scorer(shown, self._eval_samples) if shown else None
 

@@ -3,7 +3,7 @@
 from keras import ops
 
 from ...core.state import Tensor
-from ...data.tables.columns import TableEncoding
+from ...data.tables.table import TableEncoding
 
 _TEMPERATURE = 0.5
 

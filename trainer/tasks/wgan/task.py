@@ -18,7 +18,7 @@ from ...core.objective import Coupling, Inputs, LossOutput, StepRng, Variables
 from ...core.state import Arrays, Hyperparams, ModelVariables, Tensor
 from ...core.stateless import Forward
 from ...data.dataset import Dataset
-from ...data.tables.columns import TableEncoding
+from ...data.tables.table import TableEncoding
 from ...models.gan import GanNetworks
 from ...results.sampler import GeneratorExport
 from ...user_code.module import UserModule
