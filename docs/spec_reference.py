@@ -51,7 +51,9 @@ def _section(title: str, path: str, section: type[Section], done: set[type]) -> 
     for name, field in section.model_fields.items():
         variants = sections(field.annotation)
         for inner in variants:
-            tag = f" with `{inner.tag}: {variant_name(inner)}`" if len(variants) > 1 else ""
+            tag = (
+                f" with `{inner.tag}: {variant_name(inner)}`" if inner.tag and variants[1:] else ""
+            )
             alike = [n for n, f in section.model_fields.items() if f.annotation == field.annotation]
             names = " and ".join(f"`{path}{n}`" for n in alike)
             if inner not in done:

@@ -136,7 +136,7 @@ def _locate(
     path: list[str] = []
     owner, held, is_key = root, [root], False
     for part in map(str, location):
-        if len(held) > 1:  # pydantic puts the chosen variant's name into the path
+        if len(held) > 1 and held[0].tag:  # pydantic puts the chosen variant's name into the path
             held = [section for section in held if variant_name(section) == part]
             continue
         path.append(part)

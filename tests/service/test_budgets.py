@@ -15,7 +15,7 @@ from gradrail._spec.data import BUILTIN_EXAMPLES
 from gradrail.service.counting import count_examples
 from gradrail.service.queue import steering
 from tests.support.data import idx, noise, write_zip
-from tests.support.specs import tiny_classifier, tiny_language_model
+from tests.support.specs import tiny_classifier, tiny_language_model, tiny_tabular
 
 pytestmark = pytest.mark.xdist_group("privacy")  # one process, which works out each noise once
 PRIVATE = tiny_classifier(privacy={"epsilon": 3}, steps=100, targets={EPSILON: {"max": 2}})
@@ -45,6 +45,28 @@ def test_no_crash_or_rollback_lowers_what_is_spent(client, service, worker):
     done = client.show(job)
     assert (done.state, done.reason_code, done.result.step) == ("succeeded", "budget_spent", 50)
     assert [(target.value, target.met) for target in done.targets] == [(3, False)]
+
+
+def test_columns_are_discovered_once_and_a_fork_inherits_them_with_their_cost(
+    client, worker, tmp_path
+):
+    (path := tmp_path / "t.csv").write_text("a,b\n" + "1,2\n" * 500)
+    privacy = {"epsilon": 3, "noise_multiplier": 5}
+    job = client.submit(tiny_tabular(data={"dataset": None, "path": str(path)}, privacy=privacy))
+    first = worker.claim().ledger
+    assert (first.may_discover, job.epsilon_spent > 1) == (True, True)
+    worker.save()
+    worker.end("crashed")
+    assert not worker.claim().ledger.may_discover
+    worker.finish(**{EPSILON: 2.0})
+    client.fork(job)
+    forked = worker.claim().ledger
+    assert (forked.may_discover, forked.discovery) == (False, first.discovery)
+    assert (forked.delta, forked.earlier[0], len(forked.earlier)) == (
+        first.delta,
+        *first.earlier,
+        2,
+    )
 
 
 def test_a_fork_inherits_the_spend_and_may_not_drop_privacy(client, worker):

@@ -42,6 +42,20 @@ def test_only_a_ruined_job_goes_unpublished_and_strict_fails_a_doubtful_one_too(
     assert f"Verdict: {status}. It is {status}." in capsys.readouterr().out
 
 
+@pytest.mark.parametrize(("outcome", "steps"), [("stopped_early", 30), ("finished", 80)])
+def test_with_early_stopping_the_result_and_its_verdict_are_the_best_checkpoints(
+    submit, worker, client, outcome, steps
+):
+    job = submit(early_stopping={"patience": 2}, publish_as="digits")
+    worker.claim()
+    worker.report(checkpoint(worker, 20, "good", score=1.0))
+    worker.report(Ended(outcome=outcome, checkpoint=checkpoint(worker, steps, "ruined", score=2.0)))
+    done = client.show(job)
+    assert (done.state, done.result.step, done.step) == ("succeeded", 20, 20 + steps)
+    assert (done.verdict.status, done.published) == ("good", True)
+    assert done.reason_code == ("completed" if outcome == "finished" else outcome)
+
+
 def test_strict_fails_on_a_missed_target(submit, worker, url):
     job = submit(targets={"step_ms": {"max": 1}})
     worker.claim()

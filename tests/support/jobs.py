@@ -8,7 +8,7 @@ from gradrail._cli.checking import resolve
 from gradrail._cli.options import load_spec
 
 from .data import people, verses
-from .specs import tiny, tiny_classifier, tiny_language_model
+from .specs import tiny, tiny_classifier, tiny_language_model, tiny_tabular
 
 _CONVOLUTIONS = {"architecture": "dcgan", "width": 4}
 _TEXT = {"dataset": None, "path": "verses.txt"}
@@ -23,6 +23,7 @@ JOBS = {
         clipping={"method": "adaptive"},
     ),
     "table": tiny(data={"builtin": None, "path": "people.csv"}),
+    "tabular": tiny_tabular(data={"dataset": None, "path": "people.csv"}),
     "lstm": tiny_language_model("lstm", data=_TEXT),
     "transformer": tiny_language_model("transformer", data=_TEXT),
     "classifier": tiny_classifier(),

@@ -35,6 +35,11 @@ def tiny_language_model(architecture="lstm", **changes):
     return merge({**spec, "model": model, "eval": {"samples": 50}}, changes)
 
 
+def tiny_tabular(**changes):
+    spec = {"task": "tabular", "data": {"dataset": "0"}, "batch_size": 50, "steps": 20}
+    return merge({**spec, "model": {"width": 16}, "eval": {"samples": 50}}, changes)
+
+
 def untimed(steps):
     """Steps as text without their times, so that equal means bit for bit, NaN included."""
     return [{k: repr(v) for k, v in step.items() if k != "step_ms"} for step in steps]

@@ -41,10 +41,11 @@ class CopyTests:
         """The rows must be in random order."""
         self._features = _Features(training)
         hashes = _hashes(training)
-        distinct, places, counts = np.unique(hashes, return_inverse=True, return_counts=True)
+        distinct, counts = np.unique(hashes, return_counts=True)
         # To match a row that many people share gives no one away. Without one of a pair, the other
         # would be alone, so the pairs show how often a new row matches such a row by chance.
-        self._lone, self._matches = distinct[counts == 1], Estimate.of(counts[places] == 2)
+        self._lone, pairs = distinct[counts == 1], int((counts == 2).sum())
+        self._matches = Estimate(2 * pairs / len(hashes), 2 * math.sqrt(pairs + 1) / len(hashes))
         self._training = self._features(take(training, slice(_MAX_SEARCHED)))
         self._held_out = self._features(take(held_out, slice(_MAX_ASKED)))
         nearest = _nearest(self._training[:_MAX_ASKED], self._training, 3)

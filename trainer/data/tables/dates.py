@@ -45,8 +45,8 @@ _ISO_DURATION = re.compile(
 _UNITS = {"days": DAY_SECONDS, "hours": 3600, "minutes": 60, "seconds": 1}
 # A spreadsheet's number for 1 January 1970.
 SERIAL_OF_1970 = 25_569
-# Dates with two-digit years may reach this far into the future, as expiry dates do.
-_YEARS_AHEAD = 15
+# Dates with two-digit years may reach as far back as births do, and as far ahead as expiry dates.
+_YEARS_BACK, _YEARS_AHEAD = 120, 15
 
 
 def date_formats(texts: Sequence[str], *, as_released: bool = False) -> list[str]:
@@ -98,7 +98,7 @@ def first_year_of(seconds: Array, *, is_past: bool) -> int:
     span = 100 - int(gaps.max())
     latest_start = min(now, now + _YEARS_AHEAD * (not is_past) - span)
     start = latest_start - (latest_start - int(years[gaps.argmax()])) % 100
-    return start - (99 - span) // 2
+    return start - (99 - span) // 2 if start >= now - _YEARS_BACK else now - 99
 
 
 def read_clocks(texts: Sequence[str]) -> tuple[Array, bool]:

@@ -89,10 +89,10 @@ class FakeMaker:
             if self._fake.serial:
                 found = self._candidates(count)
                 break
-            texts = self._candidates(2 * lacking + 20)
-            # If the data has every first name that Faker knows, say, only double ones are left.
-            pairs = (f"{one}-{other}" for one, other in zip(texts, texts[::-1], strict=True))
-            found += self._allowed(texts) or self._allowed([*pairs])
+            allowed = self._allowed(texts := self._candidates(2 * lacking + 40))
+            if not (allowed or self._pattern):  # the data has every first name of Faker's, say
+                allowed = self._allowed([*map("-".join, zip(texts, texts[::-1], strict=True))])
+            found += allowed
         made = np.array(found[:count], object)
         return np.where(self._random.random(count) < self._fake.missing_share, "", made)
 

@@ -19,6 +19,7 @@ from .labels import read_labels
 from .layout import Purpose, RawColumn
 from .protection import among
 from .reading import Reading, table_mark
+from .styles import Style
 from .survey import Problems
 from .table import TableEncoding
 from .writing import as_text
@@ -67,7 +68,7 @@ def read_cells_as(
     labels = read_labels(given, config, mark, insist=insist) if targets else None
     for name, (column, reading) in readings.items():
         with problems.noted():
-            trained = None if private else column.style
+            trained = _declared_style(column) if private else column.style
             cells_read = reading.read(mark, insist=insist, trained=trained).values
             if name == label:
                 labels = Labels.of(as_text(column, cells_read), f"Column `{name}` of {source}")
@@ -80,6 +81,13 @@ def read_cells_as(
     examples = with_gaps(table.as_examples(values), kept, count)
     shown = values if purpose.makes_rows and not private else {}
     return Dataset(examples, encoding, labels.values if labels else None, cells=shown)
+
+
+def _declared_style(column: Column) -> Style | None:
+    """Two-digit years count from the declared range, since no other cell may decide them."""
+    if not column.type.startswith("date"):
+        return None
+    return Style(first_year=int(str(np.datetime64(int(column.bounds[0]), "s"))[:4]))
 
 
 def _known(column: Column, values: Array, cells: RawColumn, purpose: Purpose) -> Array:

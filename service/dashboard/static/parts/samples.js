@@ -1,10 +1,11 @@
 // A job's samples, with a slider over its checkpoints. At its end the slider follows the newest.
 
-import { blob } from "../api.js";
-import { card, h } from "../dom.js";
+import { blob, download } from "../api.js";
+import { button, card, h } from "../dom.js";
 import { count } from "../format.js";
 
 const FILES = ["samples.png", "samples.txt"];
+const REPORT = "report.html";
 
 export function samples(path) {
   const view = h("div", {}, h("p.muted", {}, "The first come with the first checkpoint."));
@@ -16,7 +17,11 @@ export function samples(path) {
     ariaLabel: "Checkpoint",
     oninput: moved,
   });
-  const element = card("Samples", view, slider, caption);
+  const report = button("Download the report", () =>
+    download(`${path}/files/${REPORT}`, { step: checkpoints[slider.value].step }, REPORT),
+  );
+  report.hidden = true;
+  const element = card("Samples", view, slider, caption, report);
   let checkpoints = [];
   let pinned, shown;
 
@@ -32,6 +37,7 @@ export function samples(path) {
     caption.textContent = slider.ariaValueText = [`Step ${count(checkpoint.step)}`, ...notes].join(
       ", ",
     );
+    report.hidden = !checkpoint.files[REPORT];
     if (checkpoint.id === shown) return;
     const name = FILES.find((file) => checkpoint.files[file]);
     const content = await blob(`${path}/files/${name}`, { step: checkpoint.step }).catch(
