@@ -1,4 +1,4 @@
 # Your own table. Put it beside this file, or pass `--set data.path=FILE`.
 name: table
-task: wgan
+task: tabular
 data: {path: table.csv}

@@ -1,11 +1,11 @@
-# Private synthetic rows. Every column is described here, because nothing may be measured from them.
+# Private synthetic rows. A part of the budget finds whatever is not said of the columns here.
 name: private-table
-task: wgan
+task: tabular
 data:
   path: table.csv
   columns:
-    name: ignore
+    name: {type: fake, kind: name}
     age: {type: integer, min: 18, max: 90}
     income: {min: 0, max: 250000, optional: true}
     plan: {categories: [free, pro, team]}
-privacy: {epsilon: 10}
+privacy: {epsilon: 3}

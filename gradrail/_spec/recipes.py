@@ -47,10 +47,8 @@ _PRIVATE_CLASSES = {
     "batch_size": 512,
     "steps": 400,
 }
-_PRIVATE_NUMBERS = {
-    **_PRIVATE_CLASSES,
-    "optimizer": {"name": "adam", "learning_rate": 5e-3, "beta1": 0.9, "schedule": "linear"},
-}
+_PRIVATE_ADAM = {"name": "adam", "beta1": 0.9, "schedule": "linear"}
+_PRIVATE_NUMBERS = {**_PRIVATE_CLASSES, "optimizer": {**_PRIVATE_ADAM, "learning_rate": 5e-3}}
 # The recipes by task and case. A private job's `privacy` case is merged over its ordinary one.
 RECIPES: dict[str, dict[str, Document]] = {
     "wgan": {
@@ -119,12 +117,13 @@ RECIPES: dict[str, dict[str, Document]] = {
                 "schedule": {"name": "cosine", "warmup_steps": 20},
             },
             "batch_size": 512,
-            "steps": 6000,
+            "steps": 3000,
             "early_stopping": {"patience": 3},
         },
         "privacy": {
-            **_PRIVATE_NUMBERS,
+            **_PRIVATE,
             "privacy": {"discovery": 0.2},
+            "optimizer": {**_PRIVATE_ADAM, "learning_rate": 0.013, "beta2": 0.99},
             "model": {"architecture": "any_order", "width": 64, "depth": 1, "dropout": 0},
             "ema": {"decay": 0.95},
             "batch_size": 1024,

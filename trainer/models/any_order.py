@@ -22,7 +22,9 @@ from ..data.tables.columns import Column
 from ..data.tables.table import TableEncoding
 from .layers import LayerFactory
 
-_WAVES, _OWN_SCALE, _DECAY = 12, 0.5, 0.5
+_WAVES = 12
+# With fewer rows than this, a value's own feature is scaled down, or it would be learnt by heart.
+_AMPLE_ROWS = 20_000
 # Columns are computed in blocks of about this many slots. One matrix for all would be nearly empty,
 # and one for each column would be slow to compile.
 _BLOCK_SLOTS = 256
@@ -37,12 +39,12 @@ def basis_of(column: Column) -> Array:
     if column.type == "categorical" or bins <= 2:
         return slots
     orders = np.arange(1, min(_WAVES, bins - 1) + 1)
-    waves = np.cos(np.pi * np.outer((np.arange(bins) + 0.5) / bins, orders)) / orders**_DECAY
+    waves = np.cos(np.pi * np.outer((np.arange(bins) + 0.5) / bins, orders)) / np.sqrt(orders)
     # A bin that is one exact value, or the missing one, may be unlike its neighbours.
     is_exact = np.array([*column.counts, 0])[: column.codes] != 1
     is_alone = np.bincount(column.slots)[column.slots] == 1
-    own = _OWN_SCALE * slots[:, column.slots[is_alone & is_exact]]
-    own[bins:] /= _OWN_SCALE
+    own = slots[:, column.slots[is_alone & is_exact]]
+    own[:bins] *= min(np.sqrt(column.weights.sum() / _AMPLE_ROWS), 1)
     return np.hstack([np.pad(waves, [(0, column.has_missing), (0, 0)]), own])
 
 

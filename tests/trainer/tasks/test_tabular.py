@@ -33,7 +33,7 @@ def result_of(run):
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tabular")
-    spec = tiny_tabular(steps=5000, batch_size=128, model={"width": 64}, name="<script>")
+    spec = tiny_tabular(steps=5000, batch_size=128, model={"width": 128}, name="<script>")
     spec |= {"eval": {"every": 1600, "samples": 500}, "early_stopping": {"patience": 1}}
     return Run(spec, folder / "run", upload=saved(folder, REAL))
 
@@ -54,7 +54,7 @@ def drawn(run, folder, count, *where, seed=0):
 def test_it_stops_once_the_held_out_loss_rises_with_a_good_model_saved(trained):
     losses = {step["step"]: step["eval/loss"] for step in trained.steps if "eval/loss" in step}
     *_, best, last = losses
-    assert [*losses] == [100, 200, 300, 400, 600, 800][: len(losses)]
+    assert [*losses] == [100, 200, 300, 400, 600, 800, 1200, 1600, 2400][: len(losses)]
     assert (trained.ending.outcome, len(trained.steps)) == ("stopped_early", last)
     assert (result_of(trained).step, result_of(trained).verdict.status) == (best, "good")
     assert losses[best] < result_of(trained).verdict.figures["trivial/loss"]
@@ -75,7 +75,10 @@ def test_a_segment_is_distributed_as_that_part_of_all_rows_is(trained, result):
     segment = drawn(trained, result, 10_000, "<b>region=south", "age>=45")
     assert len(segment.query("region == 'south' and age >= 45")) == 10_000
     assert segment.age.mean() == pytest.approx(part.age.mean(), abs=1)
-    assert segment.price.mean() == pytest.approx(part.price.mean(), rel=0.05)
+    # Orders of drawing differ a little, but by less than the real rows leave open.
+    real = REAL[(REAL["<b>region"] == "south") & (REAL.age >= 45)].price
+    assert segment.price.mean() == pytest.approx(part.price.mean(), abs=real.sem())
+    assert abs(part.price.mean() - REAL.price.mean()) > real.sem()
     assert set(drawn(trained, result, 100, "price=19.99", "zip=10937").price) == {19.99}
 
 

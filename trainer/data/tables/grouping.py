@@ -9,7 +9,7 @@ from .columns import Column
 
 _GROUPS, _MAX_FEATURES = 128, 256
 # A quantity gets this many bins of equal weight. A value that many rows have gets one of its own.
-_BINS, _MAX_OWN_BINS, _MIN_OWN_ROWS, _MIN_OWN_SHARE = 40, 64, 20, 0.0005
+_BINS, _MAX_OWN_BINS, _MIN_OWN_ROWS, _MIN_OWN_SHARE = 40, 64, 10, 0.0003
 _MIN_BIN_SHARE = 0.0025
 
 
