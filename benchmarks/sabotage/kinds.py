@@ -64,7 +64,7 @@ HEALTHY: dict[str, Kind] = {
         steps=2000, optimizer=warming_up(2e-3, 1500)
     ),
     "MNIST, SGD": lambda jobs: jobs.mnist().but(
-        steps=1000, optimizer={"name": "sgd", "learning_rate": 0.05, "momentum": 0.9}
+        steps=1000, optimizer={"name": "sgd", "learning_rate": 0.02, "momentum": 0.9}
     ),
     "points, batch of 8, ZClip": lambda jobs: jobs.points().but(
         batch_size=8, steps=5000, clipping="zscore", eval={"every": 250}

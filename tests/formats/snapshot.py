@@ -38,6 +38,7 @@ SPECS = {
         "guard": {"patience": 2},
         "publish_as": "table",
     },
+    "tabular": {"task": "tabular", "data": {"path": "table.csv"}, "model": {"width": 4}},
     "dcgan": {"task": "wgan", "data": {**PICTURES, "conditional": True}, "model": NETWORKS},
     "resnet": {
         "task": "wgan",

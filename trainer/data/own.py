@@ -57,17 +57,17 @@ def as_records(arrays: Batch, record: np.dtype[np.void]) -> Array:
     return found
 
 
-def whole_arrays(data: Dataset, prefix: str) -> list[Array]:
-    """Reads every example, and returns the arrays under `INPUTS` or under `LABELS`."""
+def whole_arrays(data: Dataset, prefixes: tuple[str, ...]) -> Batch:
+    """Reads every example, and returns the arrays whose paths begin with one of the prefixes."""
     assert isinstance(data.encoding, Unchanged)
-    paths = [path for path in data.encoding.arrays if path.startswith(prefix)]
+    paths = [path for path in data.encoding.arrays if path.startswith(prefixes)]
     random = np.random.default_rng(0)
     parts: list[list[Array]] = [[] for _ in paths]
     for start in range(0, len(data.examples) if paths else 0, _CHUNK):
         records = data.take(np.arange(start, min(start + _CHUNK, len(data.examples))), random)
         for own, path in zip(parts, paths, strict=True):
             own.append(records[path].copy())
-    return [np.concatenate(own) for own in parts]
+    return {path: np.concatenate(own) for path, own in zip(paths, parts, strict=True)}
 
 
 class _Columns:

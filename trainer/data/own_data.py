@@ -28,9 +28,11 @@ def load(spec: Spec, config: Data, make: Callable[[], Any]) -> Dataset:
     data = own_dataset(make, is_private=bool(spec.privacy))
     if spec.task == "custom":
         return data
-    labels = whole_arrays(data, LABELS)
-    if spec.task in ("wgan", "language_model"):
-        inputs, *others = whole_arrays(data, INPUTS)
+    is_read_whole = spec.task in ("wgan", "language_model")
+    arrays = whole_arrays(data, (INPUTS, LABELS) if is_read_whole else (LABELS,))
+    labels = [rows for path, rows in arrays.items() if path.startswith(LABELS)]
+    if is_read_whole:
+        inputs, *others = (rows for path, rows in arrays.items() if path.startswith(INPUTS))
         if others or labels[1:]:
             raise InputError(f"For `{spec.task}`, an example of `{SOURCE}` must be one array.")
         if spec.task == "wgan":

@@ -158,7 +158,7 @@ class Judge:
             ruinous = ruinous or _WRECK
         is_useless, value = learning == "nothing" or ruinous, evaluation.metrics[found.headline]
         if fall := self._compare_with_peak(step, value, found, learning):
-            overfits = self._trend and not self._trend.is_fallen and fall == "ruined"
+            overfits = self._trend and not self.is_declining and fall == "ruined"
             cause = " Its training loss is still low, so it is overfitting." if overfits else ""
             message = f"{self._describe_fall(evaluation)}{cause} {_USE_BEST}"
             return "ruined" if is_useless else fall, message, "regressed"

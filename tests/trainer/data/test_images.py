@@ -9,6 +9,7 @@ import pytest
 from PIL import ExifTags, Image
 
 from gradrail.trainer.data import archives
+from gradrail.trainer.data.labels import NoLabels
 from gradrail.trainer.errors import InputError
 from tests.support.data import idx, light_and_dark, noise, picture, read, write_zip
 
@@ -240,9 +241,11 @@ def test_a_bad_file_is_refused_with_the_cause(tmp_path, name, content, options, 
         read(tmp_path / name, **options)
 
 
-def test_a_conditional_job_names_the_picture_that_has_no_class(folder):
-    with pytest.raises(InputError, match=r"loose\.png in photos\.zip is in no class's folder"):
-        folder({"loose.png": picture(noise(8, 8))}, conditional=True)
+@pytest.mark.parametrize(("other", "error"), [("z/a.png", NoLabels), ("y/a.png", InputError)])
+def test_a_conditional_job_names_the_picture_that_has_no_class(folder, other, error):
+    with pytest.raises(InputError, match=r"loose\.png in photos\.zip is in no class's") as raised:
+        folder(dict.fromkeys(["loose.png", other], picture(noise(8, 8))), conditional=True)
+    assert raised.type is error  # a custom task goes on after `NoLabels`
 
 
 def test_archives_cannot_expand_past_the_limit(tmp_path, monkeypatch):

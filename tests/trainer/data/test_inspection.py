@@ -75,7 +75,9 @@ def test_a_stray_in_a_table_is_named_by_its_line_and_is_never_sampled(tmp_path):
     data, [message] = load(path, "table", "wgan")
     assert message.startswith("t.csv, line 782 (index 777): column `size` is 1e+12")
     assert path.read_text().splitlines()[781].startswith("1e12")
-    assert max(data.encoding.columns[0].values) == pytest.approx(POINTS[:, 0].max(), abs=1e-3)
+    # The stray counts as the largest value, and the five largest are cut back to the fifth.
+    fifth = np.sort(np.delete(POINTS[:, 0], 777))[-4]
+    assert max(data.encoding.columns[0].values) == pytest.approx(fifth, abs=1e-3)
 
 
 def test_too_many_far_values_are_reported_and_left_as_they_are(tmp_path):

@@ -49,6 +49,8 @@ def test_no_real_value_of_a_personal_column_is_in_the_encoding_or_in_samples(tas
     ("name", "cells", "found"),
     [
         ("x", made("name", 20) * 30, fake("name")),
+        ("x", made("name", 4) * 30, fake("name")),
+        ("x", ["Royal Blue", "Olive Green", "Ruby Red", "Jet Black"] * 30, "categorical"),
         ("x", made("name", locale="de_DE"), fake("name")),
         ("x", [", ".join(it.split()[::-1]) for it in made("name", 30)] * 9, fake("name")),
         ("x", made("first_name", 40) * 9, fake("first_name")),

@@ -81,6 +81,15 @@ def test_overfitting_is_reported_and_not_rolled_back():
     assert verdict.figures == {"eval/accuracy": 0.2, "trivial/accuracy": 0.1, "best/accuracy": 0.9}
 
 
+def test_a_fall_with_a_rising_training_loss_is_not_called_overfitting():
+    def loss(step):
+        return 0.3 if step <= 250 else 1.0
+
+    judge, _ = follow(300, loss, lambda step: evaluation(0.9 if step < 300 else 0.2))
+    assert judge.state.verdict.message.startswith("It has got worse")
+    assert "overfitting" not in judge.state.verdict.message
+
+
 def test_a_small_fall_is_doubtful_unless_it_is_a_collapse():
     def ending_with(flaws):
         return lambda step: evaluation(0.9) if step < 500 else evaluation(0.7, flaws=flaws)

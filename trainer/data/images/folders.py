@@ -73,7 +73,9 @@ def classes_by_folder(names: Sequence[str], source: str) -> list[str]:
     for name, parts in zip(names, folders, strict=True):
         own = parts[shared:]
         if not own:
-            raise NoLabels(
+            # One picture astray must not silently take the labels from all the others.
+            is_astray = len({it[shared] for it in folders if it[shared:]}) > 1
+            raise (InputError if is_astray else NoLabels)(
                 f"{name} in {source} is in no class's folder. This job needs a "
                 "sub-folder for each of at least two classes."
             )

@@ -90,8 +90,9 @@ class FakeMaker:
                 found = self._candidates(count)
                 break
             allowed = self._allowed(texts := self._candidates(2 * lacking + 40))
-            if not (allowed or self._pattern):  # the data has every first name of Faker's, say
-                allowed = self._allowed([*map("-".join, zip(texts, texts[::-1], strict=True))])
+            # The data may have nearly every first name that Faker knows, say.
+            if 10 * len(allowed) < len(texts) and not self._pattern:
+                allowed += self._allowed([*map("-".join, zip(texts, texts[::-1], strict=True))])
             found += allowed
         made = np.array(found[:count], object)
         return np.where(self._random.random(count) < self._fake.missing_share, "", made)

@@ -174,8 +174,8 @@ def _log(table: TableEncoding, purpose: Purpose) -> None:
             print(f"Column `{column.name}` {done}: {column.why}.")
         elif column.replaced_rows:
             print(
-                f"In column `{column.name}`, {column.replaced_rows:,} rows have a value that is "
-                "too rare to be copied out, and are learnt with another."
+                f"Column `{column.name}` has values that are too rare to be copied out. Rows that "
+                f"are learnt with another: {column.replaced_rows:,}."
             )
     for rule in table.rules:
         print(f"Rule{', found in the data' * rule.was_found}: {rule.text}")

@@ -153,13 +153,14 @@ def _are_numbered(name: str, texts: Sequence[str], filled: int) -> bool:
 
 
 def _kind_of_names(texts: Sequence[str], named: Kind | None) -> Kind | None:
-    """Looks the words up among Faker's names. With no hint in the column's name, it takes many."""
+    """Looks the words up among Faker's names. With no hint in the column's name, it takes more."""
     split = [re.findall(r"[^\W\d_]{2,}", text.casefold()) for text in texts]
     is_hinted = named in ("name", "first_name", "last_name")
-    if not is_hinted and len(texts) < 8:
-        return None
     first, last = _known_names()
-    full = [it for it in split if 2 <= len(it) <= 4 and first & {*it[:2]}]
+    full = [it for it in split if 2 <= len(it) <= 5 and first & {*it[:3]}]
+    if not is_hinted and len(texts) < 8:  # a few words may be names by chance, but not whole names
+        whole = [it for it in full if last & {*it[1:]} and (first & {it[0]} or it[2:])]
+        return "name" if 3 * len(whole) >= 2 * len(texts) else None
     single = [it[0] for it in split if len(it) == 1]
     counts: dict[Kind, float] = {
         "name": len(full) if is_hinted else sum(bool(last & {*it}) + 1 for it in full) / 2,
