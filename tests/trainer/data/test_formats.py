@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from gradrail._spec.data import Data
-from gradrail.trainer.data.sources import load_as
+from gradrail.trainer.data.sources import Precedent, load_as
 from gradrail.trainer.errors import InputError
 from tests.support.tables import as_written, load, sample, write_sample
 
@@ -107,6 +107,10 @@ def test_a_row_of_units_and_serial_dates_are_pointed_out(capsys):
     assert "`start_date` looks like a spreadsheet's serial numbers" in data.warnings[0]
     dated = load("\n".join(["mass,height,start_date", *rows]), columns={"start_date": "date"})
     assert min(as_written(dated.encoding).start_date) == "2023-03-15"
+    [warning] = load(
+        pd.DataFrame(dict.fromkeys(["seen", "pay"], [*range(44_000, 45_000, 9)] * 2))
+    ).warnings
+    assert "`seen` looks like" in warning
 
 
 @pytest.mark.parametrize("task", ["tabular", "wgan"])
@@ -140,6 +144,15 @@ def test_parquet_types_zones_and_the_index_are_kept(tmp_path, task):
     for name in ("wait", "at", "clock", "nanos", "price"):
         assert real[name].min() <= rows[name].min() < rows[name].max() <= real[name].max()
     assert real.index[0] <= rows.index.min() < rows.index.max() <= real.index[-1]
+
+
+@pytest.mark.parametrize(
+    "why", [{"precedent": Precedent(as_released=True)}, {"columns": {"Wait": "integer"}}]
+)
+def test_a_duration_is_still_an_integer_for_a_released_checkpoint_or_spec(why):
+    content = parquet(pa.table({"wait": pa.array([0, 100, 2900] * 9, pa.duration("ms"))}))
+    [wait] = load(content, "wgan", **why).encoding.columns
+    assert (wait.type, wait.values) == ("integer", [0, 100, 2900])
 
 
 def test_any_valid_parquet_file_is_read_or_names_the_column_to_ignore():

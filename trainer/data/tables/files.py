@@ -56,7 +56,14 @@ def find_column(name: str, table: Sequence[RawColumn], field: str) -> str:
 def _read_cells(file: File, config: Data, purpose: Purpose) -> list[RawColumn]:
     match format_of(file.stream, file.name):
         case "parquet":
-            return read_parquet(file)
+            numbers = {
+                name.casefold()
+                for name, own in config.columns.items()
+                if own.type in ("numeric", "integer") or own.bounds != (None, None)
+            }
+            return read_parquet(
+                file, lambda name: purpose.as_released or name.casefold() in numbers
+            )
         case "xlsx":
             return _read_workbook(file, config, purpose)
         case "gzip":

@@ -32,6 +32,7 @@ def read_table_as(table: TableEncoding, file: File, config: spec.Data, purpose: 
 
     If it is private, how one cell is read never depends on another.
     """
+    purpose = purpose._replace(as_released=purpose.as_released or table.format == 1)
     return read_cells_as(table, read_columns(file, config, purpose), config, purpose)
 
 

@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +34,8 @@ _PLAIN_TYPES = {
 }
 
 
-def read_parquet(file: File) -> list[RawColumn]:
+def read_parquet(file: File, is_number: Callable[[str], bool]) -> list[RawColumn]:
+    """A column of durations for which `is_number` holds is read as the integers in the file."""
     with report_damage(file.name, pa.ArrowException, OSError):
         parquet = pq.ParquetFile(file.stream, arrow_extensions_enabled=False)
         groups = [parquet.metadata.row_group(n) for n in range(parquet.num_row_groups)]
@@ -52,13 +53,12 @@ def read_parquet(file: File) -> list[RawColumn]:
             kind, is_index = _value_type(field.type), field.name.startswith(_UNNAMED_INDEX)
             if is_index and pa.types.is_integer(kind):  # row numbers
                 continue
-            is_flat = field.name in flat
-            texts = [*_texts(file, reader, field.name, field.name in delta)] if is_flat else None
+            texts = _texts(file, reader, field.name, field.name in delta, is_number(field.name))
             columns.append(
                 RawColumn(
                     file.name,
                     "index" if field.name == _FIRST_INDEX and "index" not in flat else field.name,
-                    [""] * count if texts is None else texts,
+                    [*texts] if field.name in flat else [""] * count,
                     range(1, count + 1),
                     declared=_declared(kind),
                     dialect=dialect,
@@ -107,13 +107,15 @@ def _declared(kind: Any) -> str | None:
     return "duration" if pa.types.is_duration(kind) else None
 
 
-def _texts(file: File, reader: Any, name: str, is_delta: bool) -> Iterator[str]:
+def _texts(file: File, reader: Any, name: str, is_delta: bool, is_number: bool) -> Iterator[str]:
     size = 0
     for batch in reader.iter_batches(_DELTA_ROWS if is_delta else _ROWS, columns=[name]):
         check_expansion(file, size := size + batch.nbytes * is_delta)
         values = getattr(batch[0], "storage", batch[0])
         if pa.types.is_float16(values.type):
             values = values.cast(pa.float32())
+        elif pa.types.is_duration(values.type) and is_number:
+            values = values.cast(pa.int64())
         coded = values if pa.types.is_dictionary(values.type) else pc.dictionary_encode(values)
         texts = [*_as_texts(coded.dictionary), ""]
         yield from (texts[n] for n in coded.indices.cast(pa.int64()).fill_null(-1).to_pylist())

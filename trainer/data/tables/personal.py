@@ -104,13 +104,12 @@ def detect(reading: Reading, min_rows: int) -> Personal | None:
         return sum(bool(test(text)) for text in some) / len(some)
 
     if reading.holds_numbers:
-        if not all(map(str.isdigit, some)):
+        if not (digits := reading.digits):
             return None
-        if (named in ("id", "phone") and is_many and min(map(len, some)) > 5 * (named != "id")) or (
-            differ and is_named_like_an_id(name)
-        ):
-            return _by("its name", named if named == "phone" else "id")
-        return _by("their numbering", "id") if _are_numbered(name, texts, filled) else None
+        is_named = named == "id" or (named == "phone" and min(map(len, digits)) > 5)
+        if (is_named and is_many) or (differ and is_named_like_an_id(name)):
+            return _by("its name", "phone" if named == "phone" else "id")
+        return _by("their numbering", "id") if _are_numbered(name, digits, filled) else None
     shares = {kind: share(pattern.fullmatch) for kind, pattern in _CONTENT.items()}
     if sum(shares.values()) >= _SHARE:
         kind = max(shares, key=shares.__getitem__)
@@ -144,7 +143,7 @@ def _are_numbered(name: str, texts: Sequence[str], filled: int) -> bool:
     """True if no integer repeats, and they count the rows or are all long and as long."""
     if len(texts) < max(filled, _MIN_NUMBERED_ROWS) or _TIME_NAME.search(_words_of(name)):
         return False
-    if not all(text.isdecimal() and len(text) < 100 for text in texts):
+    if max(map(len, texts)) >= 100:
         return False
     numbers, lengths = [*map(int, texts)], set(map(len, texts))
     is_clock = lengths <= {10, 13, 16, 19} and all(text[0] == "1" for text in texts)

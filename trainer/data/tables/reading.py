@@ -27,7 +27,8 @@ _CODE = re.compile(r"(?=.*\d)[\w+/<>-]+")
 _MIN_CODE_SHARE, _MAX_VERSIONS = 0.05, 50
 _BIRTH = re.compile(r"birth|born|dob", re.I)
 _DATED_NAME = re.compile(r"date|datum|born|birth|dob|signup|joined|created|_(at|on)$", re.I)
-_LIKELY_SERIALS = (3_654, 55_153)  # 1910 to 2050
+_MEASURED_NAME = re.compile(r"salary|income|wage|pay|price|cost|amount|total|zip|code|id$", re.I)
+_LIKELY_SERIALS, _RECENT_SERIALS = (3_654, 55_153), (36_526, 49_675)  # 1910-2050, and 2000-2035
 
 
 class Parsed(NamedTuple):
@@ -51,6 +52,12 @@ class Reading:
         self.texts = [text for text in self.counts if text.lower() not in missing]
         """The distinct ones that do not stand for a missing value."""
         self._setting = f"`data.columns.{cells.name}"
+
+    @cached_property
+    def digits(self) -> list[str]:
+        """Returns `texts` if all are digits alone, without the `.0` that pandas may have added."""
+        found = [text.removesuffix(".0") for text in self.texts]
+        return found if all(map(str.isdecimal, found)) else []
 
     @cached_property
     def _numbers(self) -> notation.Numbers:
@@ -198,8 +205,11 @@ class Reading:
         return found._replace(doubt=self._doubt_of_serials(values))
 
     def _doubt_of_serials(self, values: Array) -> str:
-        known, (earliest, latest) = values[~np.isnan(values)], _LIKELY_SERIALS
-        is_open = self.wanted.type == "auto" and _DATED_NAME.search(self.cells.name)
+        known, name = values[~np.isnan(values)], self.cells.name
+        is_named = bool(_DATED_NAME.search(name))
+        is_unnamed = len(self.texts) > MAX_CHOICES and not _MEASURED_NAME.search(name)
+        earliest, latest = _LIKELY_SERIALS if is_named else _RECENT_SERIALS
+        is_open = self.wanted.type == "auto" and (is_named or is_unnamed)
         if not (is_open and known.size and earliest <= known.min() <= known.max() <= latest):
             return ""
         return (

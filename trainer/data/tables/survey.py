@@ -141,7 +141,7 @@ def describe(column: Column) -> str:
 
 def _are_codes(reading: Reading) -> bool:
     is_named = personal.is_named_like_a_code(reading.cells.name)
-    return is_named and len(reading.texts) > MAX_CHOICES and all(map(str.isdigit, reading.texts))
+    return is_named and len(reading.digits) > MAX_CHOICES
 
 
 def _strays_in(values: Array, indices: Array, name: str) -> outliers.Outliers | None:
