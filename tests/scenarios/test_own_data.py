@@ -6,9 +6,12 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
+from tests.support.browser import open_page, press
 from tests.support.cluster import Cluster, upload_peaks
+from tests.support.customers import assert_keeps_the_rules, customers
 from tests.support.data import light_and_dark, people, verses, write_folder
 from tests.support.specs import tiny, tiny_classifier, tiny_language_model
 
@@ -53,6 +56,30 @@ def test_a_table_goes_in_by_its_path_and_rows_come_back_by_label_and_step(cluste
     assert [row["plan"] for row in csv.DictReader(path.read_text("utf-8").splitlines())] == [
         "pro"
     ] * 777
+
+
+def test_a_customer_table_goes_from_init_to_a_segment_in_its_own_format(cluster):
+    (real := customers(300)).to_csv(cluster.folder / "c.csv", sep=";", decimal=",", index=False)
+    listed = cluster.command("init", "c.csv", "--out", "c.yaml").stdout
+    assert "e-mail addresses, by their form" in listed
+    assert "Rule found: total == price * quantity" in listed
+    submitted = cluster.command("submit", "c.yaml", "--set", "steps=30", "--set", "model.width=16")
+    job = cluster.client.wait(submitted.stdout.strip())
+    assert {"report.html", "report.json", "samples.csv"} <= set(job.result.files), job.reason
+
+    where = "--where", "region=north", "--where", "age>=65"
+    done = cluster.command("sample", job.id, "-n", 500, *where, "--out", "north.csv")
+    assert (done.returncode, done.stderr) == (0, "")
+    rows = pd.read_csv(cluster.folder / "north.csv", sep=";", decimal=",")
+    assert len(rows.query("region == 'north' and age >= 65")) == 500
+    assert_keeps_the_rules(rows, real)
+    assert not set(rows.who) & set(real.who)
+
+    with open_page(cluster.client.url) as page:
+        page.goto(f"{cluster.client.url}/#/jobs/{job.id}")
+        with page.expect_download() as download:
+            press(page, "Download the report")
+        assert "In plain words" in download.value.path().read_text("utf-8")
 
 
 def test_a_bad_file_fails_the_job_before_any_step_and_is_named(cluster):
