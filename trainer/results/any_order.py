@@ -15,7 +15,8 @@ from ..data.tables.table import Cells, TableEncoding
 from ..models.any_order import MAX_LOGIT, basis_of, log_shares_of
 from .conditions import Condition
 
-_CHUNK, _ROWS_IN_AN_ORDER, _LEAST_CHUNK = 8192, 1024, 256
+_MAX_CHUNK, _MAX_CHUNK_CELLS, _ROWS_IN_AN_ORDER = 32_768, 2**20, 1024
+_MIN_CHUNK, _MIN_SEGMENT_CHUNK = 256, 8192
 
 
 class AnyOrderSampler:
@@ -23,6 +24,9 @@ class AnyOrderSampler:
         """`weights` are each layer's kernel and bias, as Keras lists them."""
         first, self._start, *hidden, last, last_bias = (np.asarray(it) for it in weights)
         self._table, self._hidden = table, list(zip(hidden[::2], hidden[1::2], strict=True))
+        keeper = RuleKeeper(table.rules, table.by_name)
+        self._computed, unneeded = keeper.computed, keeper.always_computed
+        self._drawn = [n for n, column in enumerate(table.learnt) if column.name not in unneeded]
         self._terms: list[Array] = []
         self._heads: list[tuple[Array, Array, Array]] = []
         end, flags = 0, first[-len(table.learnt) :]
@@ -36,16 +40,16 @@ class AnyOrderSampler:
     def __call__(self, count: int, seed: int, where: Mapping[str, Condition]) -> Iterator[Cells]:
         """Yields rows without end. The columns in `where` are drawn first, and within it."""
         random, columns = np.random.default_rng([seed, 1]), self._table.learnt
-        computed = RuleKeeper(self._table.rules, self._table.by_name).computed
         given = {
             place: where[column.name]
             for place, column in enumerate(columns)
-            if column.name in where and not (column.relative_to or column.name in computed)
+            if column.name in where and not (column.relative_to or column.name in self._computed)
         }
         weights = {
             place: columns[place].weights * it.possible_codes() for place, it in given.items()
         }
-        size = _CHUNK if where else min(max(count + count // 8, _LEAST_CHUNK), _CHUNK)
+        size = max(count + count // 8, _MIN_SEGMENT_CHUNK if where else _MIN_CHUNK)
+        size = min(size, _MAX_CHUNK, _MAX_CHUNK_CELLS // len(columns))
         while True:
             parts = [
                 self._draw_slots(min(size - start, _ROWS_IN_AN_ORDER), weights, random)
@@ -71,9 +75,11 @@ class AnyOrderSampler:
         """Returns [columns, rows]. `weights` are those of the codes that some columns may have."""
         columns = self._table.learnt
         sums, slots = np.tile(self._start, (count, 1)), np.zeros((len(columns), count), int)
-        others = [place for place in random.permutation(len(columns)) if place not in weights]
-        for place in (*weights, *others):
-            chances = self.chances(sums, place)
+        others = [place for place in random.permutation(self._drawn) if place not in weights]
+        for known, place in enumerate((*weights, *others)):
+            # Until a column is known, all rows are alike.
+            chances = self.chances(sums if known else sums[:1], place)
+            chances = np.broadcast_to(chances, (count, chances.shape[1]))
             if place in weights:
                 own = columns[place]
                 shares = np.bincount(own.slots, weights[place]) / np.bincount(

@@ -84,7 +84,9 @@ class RuleKeeper:
     ) -> None:
         """Where a combination must change, it spares the columns in `keep_first` if it can."""
         self._columns = columns
-        self._together = [Combinations(it, keep_first) for it in rules if it.kind == "together"]
+        together = [rule for rule in rules if rule.kind == "together"]
+        self._together = [Combinations(rule, keep_first) for rule in together]
+        self._combined = [name for rule in together for name in rule.columns.values()]
         self._comparisons = [part for rule in rules for part in comparisons_of(rule)]
         formulas = {str(it.left): it for it in self._comparisons if it.sign == "=="}
         order: list[str] = list(formulas)
@@ -97,6 +99,18 @@ class RuleKeeper:
     def computed(self) -> list[str]:
         """Returns the columns whose drawn values a formula replaces."""
         return [str(formula.left) for formula in self._formulas]
+
+    @property
+    def always_computed(self) -> list[str]:
+        """Returns those of `computed` whose drawn values would serve for nothing at all."""
+        columns, needed = self._columns, set(self._combined)
+        needed.update(name for formula in self._formulas for name in names_in(formula.right))
+        return [
+            name
+            for name, formula in zip(self.computed, self._formulas, strict=True)
+            if name not in needed and columns[name].type != "categorical"
+            if not any(columns[other].has_missing for other in names_in(formula))
+        ]
 
     def kept(self, cells: Cells, random: Random) -> Cells:
         """Returns the rows that keep the rules, once combinations and formulas are put right.
