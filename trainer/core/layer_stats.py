@@ -16,6 +16,7 @@ def measure_layers(
     optimizer: Optimizer,
     proposal: Proposal,
     unpack: Callable[[Arrays], Arrays] = dict,
+    is_applied: Tensor = True,
 ) -> Tensor:
     """Returns a table of [layers, `LAYER_STATS`]. `layers` lists the names of each one's weights.
 
@@ -39,4 +40,5 @@ def measure_layers(
     kept = raw if clipped.keeps_direction else squared_norms(clipped.gradients)
     changes = squared_norms({name: change_of(name) for name in proposal.params})
     ratios = ops.sqrt(ops.divide_no_nan(changes, squared_norms(proposal.params)))
+    ratios = ops.where(is_applied, ratios, 0.0)
     return ops.stack([ops.sqrt(raw) / scale, ratios, ops.divide_no_nan(kept, ops.sum(kept))], 1)

@@ -143,13 +143,15 @@ def apply_update(
     fault = ops.where(accepted, 0.0, ops.min(ops.where(passed, float(len(checks)), numbers)))
     # `where` and not `cond`, so that every replica runs the same operations whatever the outcome.
     state = tree.map_structure(lambda new, old: ops.where(accepted, new, old), proposed, state)
+    # `measure` gets the stored arrays, or XLA would have to write the proposed ones out as well.
+    applied = proposal._replace(params=state.params, slots=state.slots)
     return state, {
         **batch.metrics,
         "grad_norm": norm.value,
         "clipped": ops.cast(ops.logical_and(clipped.changed, accepted), "float32"),
         "clip_threshold": clipped.threshold,
         "fault": fault,
-        **(measure(proposal, fault) if measure else {}),
+        **(measure(applied, fault) if measure else {}),
     }
 
 

@@ -34,3 +34,4 @@ def test_each_layer_has_its_raw_norm_its_update_ratio_and_its_clipped_share(
     expected = np.array(expected) / [[1, np.hypot(*new[:2]), 1], [1, new[2], 1]]
     proposal = propose_update(rule, state, gradients, ops.array(0.1), ops.array(1.0))
     np.testing.assert_allclose(measure_layers(LAYERS, SGD(), proposal), expected, 1e-4)
+    assert not np.any(measure_layers(LAYERS, SGD(), proposal, is_applied=False)[:, 1])
