@@ -13,6 +13,7 @@ from gradrail._spec import parse_spec
 from gradrail.trainer.data.sources import Precedent
 from gradrail.trainer.data.tables import discovery, private
 from gradrail.trainer.errors import InputError
+from tests.support.customers import PERSONAL, customers
 from tests.support.specs import tiny_tabular
 from tests.support.tables import load, sample
 
@@ -55,6 +56,12 @@ def test_types_ranges_and_categories_are_found_and_one_odd_row_leaves_no_trace(c
     assert rows.pay[rows.pay > 0].mean() == pytest.approx(3000, abs=50)
     assert rows.joined.between("2020-06", "2023-06").mean() > 0.97
     assert rows.kids.isna().mean() == pytest.approx(0.25, abs=0.03)
+
+
+def test_a_made_up_column_gets_the_kind_that_most_of_its_cells_look_like():
+    table = load(customers(2000)[[*PERSONAL[:5], "region"]], privacy=PRIVACY).encoding
+    kinds = [column.fake.kind for column in table.columns[:-1]]
+    assert kinds == ["id", "name", "email", "phone", "address"]
 
 
 def test_a_row_moves_all_of_the_histograms_by_at_most_one_in_units_of_the_noise(monkeypatch):

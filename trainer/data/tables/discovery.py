@@ -12,7 +12,7 @@ import re
 import secrets
 from collections import Counter
 from collections.abc import Hashable, Iterable
-from typing import TypeVar
+from typing import TypeVar, get_args
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,7 @@ from scipy.special import ndtri
 from gradrail._protocol import Discovery
 from gradrail._spec import data as spec
 from gradrail._spec.columns import Column as ColumnSpec
+from gradrail._spec.columns import FakeKind
 
 from ..encoding import Array
 from . import dates, notation, personal
@@ -38,6 +39,7 @@ _ZOOM_BINS, _SHAPE_BINS, _MAX_DECIMALS = 16, 24, 6
 _SIGNIFICANT = 2.0
 _LEADING_ZERO = re.compile(r"0\d+")
 _FOUND = "found privately"
+_LOOKS: tuple[personal.Kind, ...] = ("id", *get_args(FakeKind))
 _DECADE_SECONDS = 3652.5 * DAY_SECONDS
 
 
@@ -94,7 +96,8 @@ def discover(
         kind = "text"
     has_range = wanted.is_described or any(found == kind for found, _ in magnitudes)
     if not known and (kind == "text" or not has_range or (is_open and is_named)):
-        fake = Fake(kind=named or ("id" if is_named else "text"), locale=config.locale)
+        looks = Counter({it: magnitudes.get(("text", float(n)), 0) for n, it in enumerate(_LOOKS)})
+        fake = Fake(kind=named or looks.most_common(1)[0][0], locale=config.locale)
         why = "no value is common enough to be found privately"
         return Column(name=name, type="id", fake=fake, why=why)
     if kind == "text" or not has_range:
@@ -150,12 +153,14 @@ def _parse(cells: RawColumn, wanted: ColumnSpec, config: spec.Data) -> tuple[Arr
 
 
 def _magnitude(number: float, moment: float, text: str) -> tuple[str, float]:
-    """Returns the cell's kind with its decade, or with the power of 2 that it is just within."""
+    """Returns the cell's kind, with a date's decade, a number's power of 2, or a text's look."""
     if not math.isnan(moment):
         return "date", moment // _DECADE_SECONDS
     if not math.isnan(number):
         return "number", math.copysign(2.0 ** math.frexp(number)[1], number) if number else 0.0
-    return "missing" if text.lower() in notation.MISSING else "text", 0.0
+    if text.lower() in notation.MISSING:
+        return "missing", 0.0
+    return "text", float(_LOOKS.index(personal.kind_of_cell(text)))
 
 
 def _edges(kind: str, magnitude: float) -> tuple[float, float]:

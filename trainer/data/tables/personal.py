@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module
 from typing import Literal, NamedTuple
 
@@ -69,6 +69,7 @@ _CONTENT: dict[Kind, re.Pattern[str]] = {
         re.I | re.S,
     ),
 }
+_PROSE = re.compile(r"[^\W\d]{2} [^\W\d]|[^\x00-\u2e7f]")
 _NAME_LOCALES = ("en_US", "en_GB", "de_DE", "fr_FR", "es_ES", "it_IT", "pt_BR", "nl_NL", "en_IN")
 
 
@@ -79,6 +80,18 @@ class Personal(NamedTuple):
 
 def kind_by_name(name: str) -> Kind | None:
     return next((kind for kind, it in _NAMES.items() if re.search(it, _words_of(name))), None)
+
+
+@lru_cache(4096)
+def kind_of_cell(text: str) -> Kind:
+    """Returns what one cell looks like, for a private table, where no other may decide that."""
+    text = text[:300]
+    if kind := next((kind for kind, it in _CONTENT.items() if it.fullmatch(text)), None):
+        return kind
+    first, *others = text.casefold().split() or [""]
+    if 1 <= len(others) <= 2 and first in _known_names()[0]:
+        return "name"
+    return "text" if _PROSE.search(text) else "id"
 
 
 def is_named_like_an_id(name: str) -> bool:
@@ -126,8 +139,7 @@ def detect(reading: Reading, min_rows: int) -> Personal | None:
     words = _words_of(name)
     if re.search(r"city|town|stadt", words) or re.search(r"company|employer|firm", words):
         return _by("its name", "city" if _PLACE_NAME.search(words) else "company")
-    is_prose = share(lambda text: re.search(r"[^\W\d]{2} [^\W\d]|[^\x00-\u2e7f]", text)) > 0.5
-    return _by("how few repeat", "text" if is_prose else "id")
+    return _by("how few repeat", "text" if share(_PROSE.search) > 0.5 else "id")
 
 
 def _by(evidence: str, kind: Kind) -> Personal:
