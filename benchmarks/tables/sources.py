@@ -32,7 +32,6 @@ TABLES: dict[str, tuple[Callable[[Path], pd.DataFrame], str, float]] = {
     ),
     "geyser": (lambda data: pd.read_csv(data / "tables/geyser.csv"), "waiting", 0.7),
     "cancer": (lambda _: _classes(datasets.load_breast_cancer(as_frame=True).frame), "target", 0.7),
-    "digits": (lambda _: _classes(datasets.load_digits(as_frame=True).frame), "target", 0.7),
 }
 
 

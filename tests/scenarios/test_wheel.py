@@ -23,12 +23,12 @@ def test_the_wheel_holds_every_module_under_gradrail_and_trains_away_from_the_ch
         [sys.executable, "-m", "build", "-wn", "-o", tmp_path, source], check=True, cwd=tmp_path
     )
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        modules = {name for name in wheel.namelist() if name.endswith((".py", ".js"))}
+        modules = {name for name in wheel.namelist() if name.endswith((".py", ".js", ".j2"))}
         wheel.extractall(tmp_path / "installed")
     written = (
         path.relative_to(source).as_posix()
         for f in FOLDERS
-        for path in (source / f).rglob("*.[pj][ys]")
+        for path in (source / f).rglob("*.[pj][ys2]")
     )
     assert modules == {f"gradrail/{name.removeprefix('gradrail/')}" for name in written}
 

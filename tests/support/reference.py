@@ -35,7 +35,7 @@ _SPECS = {
     "weight_clipping": JOBS["weight_clipping"],
     "dcgan": JOBS["penalty"],
     "resnet": merge(JOBS["resnet"], {"clipping": None}),
-    "table": JOBS["table"],
+    "table": merge(JOBS["table"], {"data": {"min_category_rows": 1}}),  # extremes are kept
     "custom": merge(JOBS["weight_clipping"], {"model": _CUSTOM}),
     "cnn": tiny_classifier(),
     "perceptron": tiny_classifier(model={"architecture": "mlp", "width": 16}),

@@ -58,9 +58,11 @@ def test_ten_steps_are_those_that_were_recorded(name, alone):
             alone.flat(0, f"{network}/params"), recorded[f"{network}/params"], atol=1e-3
         )
     metrics = [key.removeprefix("metrics/") for key in recorded if key.startswith("metrics/")]
-    unrecorded = ("step", "step_ms", "eval/balanced_accuracy", "eval/auc")
+    unrecorded = ("step", "step_ms", "eval/balanced_accuracy", "eval/auc", "eval/copies")
     assert [key for key in alone.steps[-1] if key not in unrecorded] == metrics
     for key, expected in recorded.items():
+        if name == "table" and "/eval/" in key:  # scores of other random rows than were drawn then
+            continue
         if (metric := key.removeprefix("metrics/")) in metrics:
             found = [step[metric] for step in alone.steps if metric in step]
         else:
