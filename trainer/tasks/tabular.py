@@ -16,6 +16,7 @@ from ..core.state import Hyperparams, Tensor
 from ..core.stateless import StatelessModel
 from ..data.dataset import Dataset
 from ..data.encoding import Array
+from ..data.tables.rules import RuleKeeper
 from ..data.tables.table import TableEncoding
 from ..errors import InputError
 from ..evaluation.assessment import Assessment, Estimate
@@ -52,6 +53,9 @@ class Tabular(Task):
         self._coding, self._model = SlotCoding(self._table), StatelessModel(self._build())
         self.networks, self.updates_per_step = {"model": self._model}, {"model": 1}
         self.ema_decay = {"model": spec.ema.decay}
+        # Such a column is never drawn, so the network must not come to lean on it.
+        computed = RuleKeeper(self._table.rules, self._table.by_name).always_computed
+        self._may_be_shown = np.array([it.name not in computed for it in self._table.learnt])
 
     def prepare_inputs(
         self, variables: Variables, batches: Inputs, rng: StepRng
@@ -64,7 +68,7 @@ class Tabular(Task):
     def loss_and_metrics(
         self, network: str, variables: Variables, inputs: Inputs, hyperparams: Hyperparams
     ) -> LossOutput:
-        slots, is_shown = inputs["examples"], _shown(inputs["uniform"])
+        slots, is_shown = inputs["examples"], self._shown(inputs["uniform"])
         given = self._coding.inputs(slots, is_shown)
         forward = self._model(variables[network], given, inputs.get("seeds"))
         return LossOutput.of({"loss": self._loss(forward.outputs, slots, is_shown)}, forward, "")
@@ -102,6 +106,12 @@ class Tabular(Task):
         self._model.load_into(self._exported, variables["model"])
         return RowSampler(self._table, AnyOrderSampler(self._exported.get_weights(), self._table))
 
+    def _shown(self, uniform: Tensor) -> Tensor:
+        """Chooses the columns that come before a random place in a random order."""
+        places, cut = uniform[:, 1:], uniform[:, :1]
+        is_before = ops.less(places, cut * ops.max(places, axis=1, keepdims=True))
+        return ops.logical_and(is_before, self._may_be_shown)
+
     def _loss(self, outputs: Tensor, slots: Tensor, is_shown: Tensor) -> Tensor:
         """Returns each row's mean cross-entropy over its hidden columns."""
         is_hidden = 1 - ops.cast(is_shown, "float32")
@@ -113,17 +123,11 @@ class Tabular(Task):
         random, repeats = np.random.default_rng(0), math.ceil(_EVAL_ROWS / len(examples))
         rows, parts = np.tile(self._table.encode(examples, random), (repeats, 1)), []
         for slots in np.array_split(rows, math.ceil(len(rows) / _EVAL_CHUNK)):
-            is_shown = _shown(random.random((len(slots), slots.shape[1] + 1), np.float32))
+            is_shown = self._shown(random.random((len(slots), slots.shape[1] + 1), np.float32))
             outputs = self._exported(self._coding.inputs(slots, is_shown))
             parts.append([self._loss(it, slots, is_shown) for it in (outputs, 0 * outputs)])
         own, trivial = np.hstack(parts).reshape(2, repeats, -1).mean(axis=1, dtype=np.float64)
         return own, trivial
-
-
-def _shown(uniform: Tensor) -> Tensor:
-    """Chooses the columns that come before a random place in a random order."""
-    places, cut = uniform[:, 1:], uniform[:, :1]
-    return ops.less(places, cut * ops.max(places, axis=1, keepdims=True))
 
 
 def _with_loss(found: Assessment, losses: Array, trivial: Array) -> Assessment:

@@ -66,6 +66,7 @@ def test_samples_keep_the_rules_and_what_goes_with_what(trained, result):
     assert_keeps_the_rules(rows, REAL)
     north = (rows.region == "north").groupby(rows.age > 50).mean()
     assert north[False] < 0.3 < 0.7 < north[True]
+    assert abs(rows.price.corr(rows.quantity)) < 0.2  # they are tied only through `total`
     assert rows.equals(drawn(trained, result, 10_000))
     assert not rows.age.equals(drawn(trained, result, 10_000, seed=1).age)
 
@@ -107,7 +108,7 @@ def test_the_report_covers_everything_and_no_result_file_names_anyone(result):
     assert [it["name"] for it in report["columns"] if it["is_made_up"]] == PERSONAL
     assert len(report["pairs"]) == 45
     assert {rule["share_kept"] for rule in report["rules"]} == {1}
-    assert report["usefulness"]["synthetic"] > 0.8
+    assert report["usefulness"]["synthetic"] > report["usefulness"]["real"] - 0.1 > 0.6
     assert not [it for it in ("<script", "<b>", "http", " src=") if it in page]
     assert "&lt;b&gt;region" in page
     assert page.rstrip().endswith("as many real rows.</p>\n</html>")
