@@ -191,20 +191,16 @@ class StepRunner:
             self.engine.dismiss()
 
     def _describe(self, spec: Spec) -> CheckpointMetadata:
-        is_custom, networks, encoding = (
-            bool(spec.custom),
-            self.task.networks,
-            self.task.data.encoding,
-        )
+        is_custom, networks = bool(spec.custom), self.task.networks
+        encoding = self.task.data.encoding
+        is_synthetic_table = spec.makes_rows and encoding.kind == "table"
         return CheckpointMetadata(
             networks={
                 name: describe(model, is_custom=is_custom) for name, model in networks.items()
             },
             optimizers={name: spec.settings(name).optimizer.name for name in networks},
             data_meaning=encoding.meaning(),
-            table=encoding.model_dump_json()
-            if spec.makes_rows and encoding.kind == "table"
-            else None,
+            table=encoding.model_dump_json() if is_synthetic_table else None,
             data_version=self.task.data.version,
             xla=self.engine.uses_xla,
         )

@@ -59,8 +59,9 @@ class RowSampler:
     ) -> Iterator[Cells]:
         table, random = self.table, np.random.default_rng([seed, 4])
         keeper = RuleKeeper(table.rules, table.by_name, where.keys())
-        unique = [[*rule.columns.values()] for rule in table.rules if rule.kind == "unique"]
-        seen = [_Seen(it) for it in unique if all(table.by_name[n].type != "id" for n in it)]
+        seen = [
+            _Seen(it) for it in table.unique_keys if all(table.by_name[n].type != "id" for n in it)
+        ]
         drawn = wasted = 0
         for cells in self._draw(count, seed, where):
             drawn, wasted = drawn + count_rows(cells), wasted + count_rows(cells)
@@ -77,12 +78,13 @@ class RowSampler:
 
 def with_made_up(table: TableEncoding, chunks: Iterable[Cells], seed: int) -> Iterator[Cells]:
     """Adds the columns that are not learnt."""
-    unique = [[*rule.columns.values()] for rule in table.rules if rule.kind == "unique"]
     makers, seen, first = {}, {}, 1
     for place, column in enumerate(table.columns):
         if column.fake:
             makers[column.name] = FakeMaker(column.fake, np.random.default_rng([seed, 5, place]))
-            if not column.fake.is_unique and any(column.name in names for names in unique):
+            if not column.fake.is_unique and any(
+                column.name in names for names in table.unique_keys
+            ):
                 seen[column.name] = _Seen([column.name])
     for cells in chunks:
         count = count_rows(cells)

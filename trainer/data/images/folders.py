@@ -11,6 +11,7 @@ from gradrail._spec.data import Data
 from ...errors import InputError
 from ..archives import File
 from ..labels import Labels, NoLabels, NumericLabels, wants_classes
+from ..tables.labels import labels_by_filename
 
 _UNREAD_PICTURES = (".heic", ".heif", ".avif", ".jxl", ".jp2", ".dng", ".cr2", ".nef", ".dcm")
 _SPLITS = ("train", "training", "test", "testing", "val", "valid", "validation")
@@ -43,8 +44,6 @@ def labels_of_pictures(
     """Takes them from the pictures' folders or, for `data.label`, from a table among the files."""
     tables = [name for name in files if name.lower().endswith(TABLE_ENDINGS)]
     if config.label and tables and not wants_classes(config):
-        from ..tables.labels import labels_by_filename  # pandas takes half a second to import
-
         if tables[1:]:
             raise InputError(f"{source} has several tables: {tables[0]} and {tables[1]}. Keep one.")
         with open_file(tables[0]) as file:

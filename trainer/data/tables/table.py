@@ -86,6 +86,11 @@ class TableEncoding(Encoding):
     def by_name(self) -> dict[str, Column]:
         return {column.name: column for column in self.columns}
 
+    @property
+    def unique_keys(self) -> list[list[str]]:
+        """Returns the columns of each `unique` rule."""
+        return [[*rule.columns.values()] for rule in self.rules if rule.kind == "unique"]
+
     def parts(self) -> Iterator[tuple[Column, slice]]:
         """Yields each learnt column with its slice of the encoded vector."""
         start = 0
