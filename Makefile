@@ -39,7 +39,7 @@ lowest:
 	$(PYTHON) -m venv --clear $(LOWEST)
 	$(LOWEST)/bin/pip install --quiet uv
 	$(LOWEST)/bin/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct \
-		--extra cpu --extra s3 --extra gcs --extra tensorboard pyproject.toml -o $(LOWEST)/versions.txt
+		--extra cpu --extra onnx --extra s3 --extra gcs --extra tensorboard pyproject.toml -o $(LOWEST)/versions.txt
 	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) -c $(LOWEST)/versions.txt -e ".[cpu,dev]"
 	$(LOWEST)/bin/pytest -n 2 -m "not (long or soak)"
 

@@ -6,6 +6,7 @@ and `gradrail.errors`. Everything else is internal and may change.
 
 from importlib.metadata import version
 
+from ._embedded import local
 from .client import Client
 from .errors import ApiError, GradrailError, SpecError, UnreachableError
 from .events import Event
@@ -28,4 +29,5 @@ __all__ = [
     "Verdict",
     "Worker",
     "__version__",
+    "local",
 ]

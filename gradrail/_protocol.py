@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PlainSerializer, TypeAdapter, model_validator
+from pydantic import Base64Bytes, Field, PlainSerializer, TypeAdapter, model_validator
 
 from ._spec.base import MAX_STEPS, Identifier, Label
 from ._spec.data import MAX_EXCLUDED, Address
@@ -23,6 +23,9 @@ WEIGHTS_FILE = "model.weights.h5"
 MAX_BLOCK_STEPS = 200
 MAX_LINE_CHARACTERS = 4000
 MAX_TROUBLE = 500
+MAX_RESULT_BYTES = 8 * 2**30
+# A worker fulfils one request of each lane at a time, so that a large one never delays a small one.
+Lane = Literal["quick", "bulk", "preview"]
 
 _NUMBERS = TypeAdapter(list[Number])
 
@@ -99,41 +102,6 @@ class ProbeResult(Resource):
     memory_bytes: int | None = None
     """The smallest amount of free memory on any of the GPUs."""
     trouble: str = ""
-
-
-class ModelOrder(Resource):
-    """The client's request to the subprocess that runs a job's model."""
-
-    folder: Path
-    """The folder that holds a checkpoint's model and encoding, and any code of the job's."""
-    out: Path
-    spec: dict[str, Any]
-    filenames: dict[str, str] = Field(default={})
-    """The user's name for each upload in `folder`."""
-    worker_config: WorkerConfig = WorkerConfig()
-
-
-class SampleOrder(ModelOrder):
-    count: int
-    seed: int
-    label: str | None = None
-    prompt: str | None = None
-    temperature: float | None = None
-    where: list[str] = Field(default=[])
-
-
-class PredictOrder(ModelOrder):
-    """Asks for predictions on the upload `DATASET_FILE`."""
-
-
-class TablePreview(Resource):
-    """How a job would read a table."""
-
-    columns: list[tuple[str, str, str]] = Field(default=[])
-    """Each one's name, its type as a spec writes it, and the reason for that type."""
-    rules: list[str] = Field(default=[])
-    warnings: list[str] = Field(default=[])
-    problems: str = ""
 
 
 class Claim(Resource):
@@ -407,3 +375,37 @@ class ReplayReport(Resource):
 
     diagnosis: Diagnosis | None = None
     failure: str | None = Field(default=None, max_length=MAX_LINE_CHARACTERS)
+
+
+class RequestClaim(Resource):
+    """A worker asks for a client's request, whether or not it holds a job."""
+
+    worker_id: Identifier
+    key: Identifier
+    wait_seconds: float = Field(default=0, ge=0, le=60)
+
+
+class RequestAssignment(Resource):
+    """A client's request for samples, predictions, an export or a preview, as a worker gets it."""
+
+    id: str
+    lane: Lane
+    order: dict[str, Any]
+    """The fields of an `_orders.Order`, but for its paths."""
+    model: str | None
+    """Names the checkpoint, so that a worker can keep its model loaded."""
+    files: dict[Identifier, FileInfo]
+    """The checkpoint's files that the model needs, and the job's code."""
+    input: FileInfo | None
+    """The data to predict or to preview."""
+    inline_input: Base64Bytes | None = None
+    """That data itself, if it is small."""
+    format: Identifier
+
+
+class RequestReport(Resource):
+    """Why a request cannot be fulfilled. An empty one is a heartbeat."""
+
+    failure: str | None = Field(default=None, max_length=MAX_LINE_CHARACTERS)
+    is_refusal: bool = False
+    """True if the request itself is at fault."""

@@ -8,7 +8,8 @@ from ._spec.documents import leaves
 
 # Increase this when a job can need something that earlier workers lack. Revision 2 adds checkpoint
 # format 2, the fields below, `zscore` clipping, accounting that is correct for a very small δ,
-# custom models other than a WGAN's plugin, and the tasks `regression` and `tabular`.
+# custom models other than a WGAN's plugin, the tasks `regression` and `tabular`, replays, and
+# requests for samples and predictions.
 REVISION = 2
 # The spec's fields that revision 1 refuses, with their defaults.
 _NEWER_FIELDS = {

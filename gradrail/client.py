@@ -3,24 +3,27 @@
 import builtins
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, Literal, Self
-from urllib.parse import quote
+from tempfile import TemporaryDirectory
+from typing import Any, Literal, Self, overload
 
-from . import _local
-from ._connection import PAGE_SIZE, POLL_SECONDS, Connection
-from ._files import describe_stream, make_folder
+from ._connection import PAGE_SIZE, POLL_SECONDS, Connection, Waiting, job_path, segment
+from ._files import make_folder
+from ._frames import pandas
 from ._http import DEFAULT_URL, is_transient
+from ._inference import Model, Place
+from ._notebook import card, showing_progress
 from ._protocol import WorkerConfig, result_files
-from ._spec import forked, parse_spec
-from ._spec.documents import read_document
+from ._requests import no_checkpoint
+from ._spec import forked
 from ._spec.sweeps import Grid
-from ._spec.uploads import CODE_FILE, PLACES, anchored, uploads_of, with_sources
-from ._uploads import Progress, packed, watched
+from ._spec.uploads import CODE_FILE, uploads_of
+from ._submitting import SpecSource as SpecSource
+from ._submitting import Uploader
+from ._uploads import Progress
 from .errors import ApiError, GradrailError, UnreachableError
 from .events import Event
 from .resources import (
@@ -28,10 +31,12 @@ from .resources import (
     Bucket,
     Checkpoint,
     Comparison,
+    DataPreview,
     Dataset,
     Diagnosis,
     FileInfo,
     Group,
+    Identity,
     Job,
     JobState,
     LayerSample,
@@ -45,8 +50,8 @@ from .resources import (
     Worker,
 )
 
-SpecSource = Mapping[str, Any] | str | os.PathLike[str]
 JobRef = Job | str
+PathLike = str | os.PathLike[str]
 StepRef = int | Literal["best"] | None
 
 
@@ -56,6 +61,8 @@ class Client:
     `url` and `token` default to `GRADRAIL_URL` and `GRADRAIL_TOKEN`. Every method raises
     `ApiError` if the server refuses and `UnreachableError` if it does not answer.
     """
+
+    _has_own_worker = False
 
     def __init__(
         self, url: str | None = None, token: str | None = None, *, timeout: float = 60.0
@@ -76,21 +83,26 @@ class Client:
         self,
         spec: SpecSource,
         *,
+        data: Any = None,
         idempotency_key: str | None = None,
         progress: Progress | None = None,
     ) -> Job:
         """Queues a spec, given as a mapping or as the path of a JSON or YAML file.
 
-        Its data and code, whose paths are relative to that file, are uploaded first.
+        Its data and code, whose paths are relative to that file, are uploaded first. `data` takes
+        the place of the spec's source: a DataFrame, an array, a text, a path, or a tuple of
+        examples and their labels.
         """
-        body = self._with_data_uploaded(spec, progress)
-        return Job.model_validate_json(self._server.create("/jobs", body, idempotency_key).content)
+        body = Uploader(self._server, progress).spec(spec, data)
+        answer = self._server.create("/jobs", body, idempotency_key)
+        return self._shown(Job.model_validate_json(answer.content))
 
     def sweep(
         self,
         spec: SpecSource,
         grid: Grid,
         *,
+        data: Any = None,
         idempotency_key: str | None = None,
         progress: Progress | None = None,
     ) -> Group:
@@ -98,13 +110,15 @@ class Client:
 
         If any of them is refused, none is queued.
         """
-        answer = self._server.create("/groups", self._sweep(spec, grid, progress), idempotency_key)
-        return Group.model_validate_json(answer.content)
+        body = Uploader(self._server, progress).sweep(spec, grid, data)
+        answer = self._server.create("/groups", body, idempotency_key)
+        group = Group.model_validate_json(answer.content)
+        return Group(id=group.id, jobs=[*map(self._shown, group.jobs)])
 
     def validate_sweep(
-        self, spec: SpecSource, grid: Grid, *, progress: Progress | None = None
+        self, spec: SpecSource, grid: Grid, *, data: Any = None, progress: Progress | None = None
     ) -> builtins.list[dict[str, Any]]:
-        body = self._sweep(spec, grid, progress)
+        body = Uploader(self._server, progress).sweep(spec, grid, data)
         return [*self._server.send("POST", "/groups", body, dry_run=True).json()]
 
     def compare(
@@ -118,35 +132,32 @@ class Client:
         answer = self._server.send("GET", "/comparison", job=ids, metric=metric, order=order)
         return Comparison.model_validate_json(answer.content)
 
-    def validate(self, spec: SpecSource, *, progress: Progress | None = None) -> dict[str, Any]:
+    def validate(
+        self, spec: SpecSource, *, data: Any = None, progress: Progress | None = None
+    ) -> dict[str, Any]:
         """Returns the spec with its defaults filled in. It uploads the data, but queues no job."""
-        body = self._with_data_uploaded(spec, progress)
+        body = Uploader(self._server, progress).spec(spec, data)
         resolved: dict[str, Any] = self._server.send("POST", "/jobs", body, dry_run=True).json()
         return resolved
 
-    def upload(self, path: str | os.PathLike[str], *, progress: Progress | None = None) -> Dataset:
+    def preview(
+        self, spec: SpecSource, *, data: Any = None, progress: Progress | None = None
+    ) -> DataPreview:
+        """Uploads the spec's data, and has a worker say how a job would read it."""
+        body = Uploader(self._server, progress).spec(spec, data)
+        with TemporaryDirectory() as folder:
+            path = self._server.fetch("/previews", body, Path(folder, "preview.json"))
+            return DataPreview.model_validate_json(path.read_bytes())
+
+    def upload(self, path: PathLike, *, progress: Progress | None = None) -> Dataset:
         """Stores a file or a folder, unless the server has it already.
 
         `progress` is called with `"packing"` or `"uploading"`, the bytes done and the total.
         """
-        return self._upload(Path(path), progress, "data.path")
-
-    def _upload(self, path: Path, progress: Progress | None, field: str) -> Dataset:
-        progress = progress or (lambda *_: None)
-        with packed(path, progress, field) as (name, file):
-            info = describe_stream(file)
-            # under a new name it is uploaded again, so that messages use that name
-            with suppress(ApiError):
-                if (known := self.dataset(info.sha256)).filename == name:
-                    return known
-            answer = self._server.upload("/datasets", name, watched(file, info.size, progress))
-        dataset = Dataset.model_validate_json(answer.content)
-        if dataset.id != info.sha256:
-            raise GradrailError(f"{path} changed while it was uploaded. Try again.")
-        return dataset
+        return Uploader(self._server, progress).upload(Path(path))
 
     def dataset(self, dataset_id: str) -> Dataset:
-        answer = self._server.send("GET", f"/datasets/{_segment(dataset_id)}")
+        answer = self._server.send("GET", f"/datasets/{segment(dataset_id)}")
         return Dataset.model_validate_json(answer.content)
 
     def datasets(self) -> builtins.list[Dataset]:
@@ -156,7 +167,7 @@ class Client:
     def delete_dataset(self, dataset: Dataset | str) -> None:
         """Removes an upload, unless a job that has not finished uses it."""
         identity = dataset if isinstance(dataset, str) else dataset.id
-        self._server.send("DELETE", f"/datasets/{_segment(identity)}")
+        self._server.send("DELETE", f"/datasets/{segment(identity)}")
 
     def create_token(self, name: str | None = None, role: Role = "write") -> NewToken:
         """Creates a token, which needs the role `admin`.
@@ -166,12 +177,15 @@ class Client:
         answer = self._server.send("POST", "/tokens", {"name": name, "role": role})
         return NewToken.model_validate_json(answer.content)
 
+    def whoami(self) -> Identity:
+        return Identity.model_validate_json(self._server.send("GET", "/whoami").content)
+
     def tokens(self) -> builtins.list[Token]:
         return [*self._server.items(Page[Token], "/tokens")]
 
     def revoke_token(self, name: str) -> Token:
         """Revokes the token with this name or id."""
-        answer = self._server.send("DELETE", f"/tokens/{_segment(name)}")
+        answer = self._server.send("DELETE", f"/tokens/{segment(name)}")
         return Token.model_validate_json(answer.content)
 
     def list(
@@ -180,39 +194,39 @@ class Client:
         state: JobState | None = None,
         name: str | None = None,
         group: str | None = None,
+        search: str | None = None,
         limit: int | None = None,
     ) -> builtins.list[Job]:
-        """Returns jobs, newest first."""
-        pages = self._server.items(
-            Page[Job], "/jobs", state=state, name=name, group=group, limit=min(limit or 100, 1000)
-        )
-        return [*islice(pages, limit)]
+        """Returns jobs, newest first. `search` is part of a name, an id or a group's id."""
+        filters = {"state": state, "name": name, "group": group, "search": search}
+        pages = self._server.items(Page[Job], "/jobs", **filters, limit=min(limit or 100, 1000))
+        return [*map(self._shown, islice(pages, limit))]
 
     def show(self, job: JobRef) -> Job:
-        return self._job("GET", _path(job))
+        return self._job("GET", job_path(job))
 
     def delete(self, job: JobRef) -> None:
         """Removes a finished job with its metrics, log and files."""
-        self._server.send("DELETE", _path(job))
+        self._server.send("DELETE", job_path(job))
 
     def cancel(self, job: JobRef, *, to_step: int | None = None) -> Job:
         """Stops the job. Its result is its newest healthy checkpoint, or that of `to_step`."""
-        return self._job("POST", f"{_path(job)}/cancel", body={"to_step": to_step})
+        return self._job("POST", f"{job_path(job)}/cancel", body={"to_step": to_step})
 
     def pause(self, job: JobRef) -> Job:
         """Asks the job to save its current step and free its worker."""
-        return self._job("POST", f"{_path(job)}/pause")
+        return self._job("POST", f"{job_path(job)}/pause")
 
     def resume(self, job: JobRef) -> Job:
-        return self._job("POST", f"{_path(job)}/resume")
+        return self._job("POST", f"{job_path(job)}/resume")
 
     def rollback(self, job: JobRef, *, to_step: int | None = None) -> Job:
         """Rolls the job back to its newest healthy checkpoint, or to `to_step`, and continues."""
-        return self._job("POST", f"{_path(job)}/rollback", body={"to_step": to_step})
+        return self._job("POST", f"{job_path(job)}/rollback", body={"to_step": to_step})
 
     def tune(self, job: JobRef, patch: Mapping[str, Any]) -> Job:
         """Changes an unfinished job, as in `tune(job, {"clipping": {"threshold": 5}})`."""
-        return self._job("PATCH", f"{_path(job)}/spec", body=patch)
+        return self._job("PATCH", f"{job_path(job)}/spec", body=patch)
 
     def fork(
         self,
@@ -229,43 +243,41 @@ class Client:
 
     def withdraw(self, job: JobRef) -> Job:
         """Unpublishes a succeeded job, so that `model` falls back to the one before."""
-        return self._job("POST", f"{_path(job)}/withdraw")
+        return self._job("POST", f"{job_path(job)}/withdraw")
 
     def model(self, name: str) -> Job:
         """Returns the job that is published under this name."""
-        return self._job("GET", f"/models/{_segment(name)}")
+        return self._job("GET", f"/models/{segment(name)}")
 
     def workers(self) -> builtins.list[Worker]:
         return [*self._server.items(Page[Worker], "/workers")]
 
     def alerts(self, job: JobRef) -> builtins.list[Alert]:
-        return [*self._server.items(Page[Alert], f"{_path(job)}/alerts", limit=PAGE_SIZE)]
+        return [*self._server.items(Page[Alert], f"{job_path(job)}/alerts", limit=PAGE_SIZE)]
 
     def diagnoses(self, job: JobRef) -> builtins.list[Diagnosis]:
         """Returns the diagnoses of the job's incidents, oldest first."""
-        return [*self._server.items(Page[Diagnosis], f"{_path(job)}/diagnoses", limit=PAGE_SIZE)]
+        return [*self._server.items(Page[Diagnosis], f"{job_path(job)}/diagnoses", limit=PAGE_SIZE)]
 
-    def explain(
-        self, job: JobRef, step: int, *, waiting: Callable[[str], object] | None = None
-    ) -> Diagnosis:
+    def explain(self, job: JobRef, step: int, *, waiting: Waiting | None = None) -> Diagnosis:
         """Diagnoses any step since the oldest checkpoint, and waits while a worker replays it.
 
         `waiting` is called with a sentence whenever the reason for the wait changes.
         """
-        asked = self._server.send("POST", f"{_path(job)}/diagnoses", {"step": step})
+        asked = self._server.send("POST", f"{job_path(job)}/diagnoses", {"step": step})
         return Diagnosis.model_validate_json(self._server.outcome_of(asked, waiting).content)
 
     def layers(self, job: JobRef, *, after_step: int = 0) -> builtins.list[LayerSample]:
         """Returns each layer's gradient norm, update ratio and share, at the sampled steps."""
-        path = f"{_path(job)}/layers"
+        path = f"{job_path(job)}/layers"
         return [*self._server.items(Page[LayerSample], path, limit=1000, after=after_step)]
 
     def checkpoints(self, job: JobRef) -> builtins.list[Checkpoint]:
-        return [*self._server.items(Page[Checkpoint], f"{_path(job)}/checkpoints")]
+        return [*self._server.items(Page[Checkpoint], f"{job_path(job)}/checkpoints")]
 
     def logs(self, job: JobRef, *, follow: bool = False) -> Iterator[LogLine]:
         """Yields the lines that the job's trainers printed; with `follow`, until it finishes."""
-        path, after = f"{_path(job)}/logs", None
+        path, after = f"{job_path(job)}/logs", None
         while True:
             last_look = not follow or self.show(job).finished
             page = Page[LogLine].model_validate_json(
@@ -287,18 +299,23 @@ class Client:
         """
         steps: builtins.list[Step] = []
         query = {"limit": PAGE_SIZE, "superseded": superseded, "metric": [*metrics]}
-        for page in self._server.pages(MetricsPage, f"{_path(job)}/metrics", **query):
+        for page in self._server.pages(MetricsPage, f"{job_path(job)}/metrics", **query):
             if page.rewind_to is not None:
                 del steps[page.rewind_to :]
             steps += page.items
         return steps
+
+    def history(self, job: JobRef, *, metrics: Iterable[str] = ()) -> Any:
+        """Returns `metrics` as a DataFrame, with a row for each step and the step as its index."""
+        steps = self.metrics(job, metrics=metrics)
+        return pandas().DataFrame(steps or {"step": []}).set_index("step")
 
     def poll(self, job: JobRef, *, after: str | None = None) -> MetricsPage:
         """Returns the next page of steps.
 
         Apply the page's `rewind_to` before adding its items, and pass its `next` as `after`.
         """
-        answer = self._server.send("GET", f"{_path(job)}/metrics", after=after, limit=PAGE_SIZE)
+        answer = self._server.send("GET", f"{job_path(job)}/metrics", after=after, limit=PAGE_SIZE)
         return MetricsPage.model_validate_json(answer.content)
 
     def chart(
@@ -313,13 +330,13 @@ class Client:
     ) -> builtins.list[Bucket]:
         """Returns at most `points` buckets, which keep every extreme and non-finite value."""
         query = {"from_step": from_step, "to_step": to_step, "superseded": superseded}
-        path = f"{_path(job)}/metrics"
+        path = f"{job_path(job)}/metrics"
         return [*self._server.items(Page[Bucket], path, points=points, metric=[*metrics], **query)]
 
-    def export(self, job: JobRef, out: str | os.PathLike[str], *, superseded: bool = False) -> Path:
+    def export(self, job: JobRef, out: PathLike, *, superseded: bool = False) -> Path:
         """Saves every step's metrics as CSV."""
         make_folder(Path(out).parent)
-        address = f"{_path(job)}/metrics?format=csv&superseded={superseded}"
+        address = f"{job_path(job)}/metrics?format=csv&superseded={superseded}"
         return self._server.save(address, Path(out))
 
     def watch(
@@ -329,31 +346,37 @@ class Client:
 
         A broken stream is resumed, unless the server stays away for `reconnect_seconds`.
         """
-        return self._server.events(f"{_path(job)}/events", after, reconnect_seconds)
+        return self._server.events(f"{job_path(job)}/events", after, reconnect_seconds)
 
-    def wait(self, job: JobRef, *, timeout: float | None = None) -> Job:
+    def wait(
+        self, job: JobRef, *, timeout: float | None = None, progress: bool | None = None
+    ) -> Job:
         """Waits for the job to end in any state, and returns it.
 
-        Raises `TimeoutError` after `timeout` seconds.
+        Raises `TimeoutError` after `timeout` seconds. `progress` shows a live bar, which is the
+        default in a notebook.
         """
         began, current = time.monotonic(), self.show(job)
-        while not current.finished:
-            if timeout is not None and time.monotonic() - began > timeout:
-                raise TimeoutError(
-                    f"Job {current.id} is still {current.state} after {timeout:g} s."
-                )
-            time.sleep(POLL_SECONDS)
-            try:
-                current = self.show(job)
-            except (ApiError, UnreachableError) as error:
-                if not is_transient(error):  # the job survives a server restart, so keep waiting
-                    raise
-        return current
+        with showing_progress(self, progress) as show:
+            while True:
+                show(current)
+                if current.finished:
+                    return current
+                if timeout is not None and time.monotonic() - began > timeout:
+                    raise TimeoutError(
+                        f"Job {current.id} is still {current.state} after {timeout:g} s."
+                    )
+                time.sleep(POLL_SECONDS)
+                try:
+                    current = self.show(job)
+                except (ApiError, UnreachableError) as error:
+                    if not is_transient(error):  # a job survives a server's restart
+                        raise
 
     def download(
         self,
         job: JobRef,
-        out: str | os.PathLike[str],
+        out: PathLike,
         *,
         step: StepRef = None,
         names: Iterable[str] | None = None,
@@ -368,13 +391,13 @@ class Client:
             if name not in checkpoint.files:
                 known = ", ".join(checkpoint.files)
                 raise GradrailError(f"The checkpoint has no file {name!r}. It has: {known}.")
-            address = f"{_path(job)}/files/{_segment(name)}?step={checkpoint.step}"
+            address = f"{job_path(job)}/files/{segment(name)}?step={checkpoint.step}"
             saved.append(
                 self._server.save(address, folder / Path(name).name, checkpoint.files[name])
             )
         return saved
 
-    def download_code(self, job: JobRef, out: str | os.PathLike[str]) -> Path:
+    def download_code(self, job: JobRef, out: PathLike) -> Path:
         """Saves the job's own code in the folder `out`: a `.py` file, or a folder as a zip."""
         current = self.show(job)
         if not (digest := uploads_of(current.spec).get(CODE_FILE)):
@@ -383,85 +406,121 @@ class Client:
         make_folder(Path(out))
         expected = FileInfo(size=upload.size, sha256=digest)
         return self._server.save(
-            f"{_path(job)}/code", Path(out, Path(upload.filename).name), expected
+            f"{job_path(job)}/code", Path(out, Path(upload.filename).name), expected
         )
 
-    def sample(
+    @overload
+    def sample(self, job: JobRef, n: int, out: PathLike, **options: Any) -> Path: ...
+    @overload
+    def sample(self, job: JobRef, n: int, out: None = None, **options: Any) -> Any: ...
+    def sample(  # type: ignore[misc]
         self,
         job: JobRef,
         n: int,
-        out: str | os.PathLike[str],
+        out: PathLike | None = None,
         *,
         seed: int | None = None,
         label: str | int | None = None,
         step: StepRef = None,
-        plugins: Iterable[str | os.PathLike[str]] = (),
+        plugins: Iterable[PathLike] = (),
         prompt: str | None = None,
         temperature: float | None = None,
-        where: _local.Where = (),
+        where: str | Iterable[str] | Mapping[str, object] = (),
         allow_code: bool = False,
-    ) -> Path:
-        """Draws `n` samples into a `.npy`, `.png`, `.csv` or `.parquet` file, on this machine.
+        on: Place = "auto",
+        waiting: Waiting | None = None,
+    ) -> Any:
+        """Draws `n` samples, and returns them as a DataFrame, an array or a text.
 
-        A language model writes `prompt` and `n` more tokens into a `.txt` file. `plugins` are
-        for a custom model with layers of its own. A job that brought code needs `allow_code`.
+        With `out`, it writes that `.csv`, `.json`, `.parquet`, `.npy`, `.png` or `.txt` file, and
+        returns its path. A language model gives `prompt` and `n` more tokens. `where` chooses a
+        table's segment, as in `["region=north", "age>=65"]` or `{"region": "north"}`.
 
-        `where` chooses a table's segment, as in `["region=north", "age>=65"]` or
-        `{"region": "north"}`.
+        The model runs `on` a `worker`, or on this machine with `local`. By default a file is made
+        here if the trainer is installed, and all else on a worker if one can. Here, a job that
+        brought code needs `allow_code`, and a custom model's own layers need `plugins`.
         """
-        options = _local.SampleOptions(n, seed, label, prompt, temperature, where)
-        return _local.sample(self._model(job, step, plugins, allow_code), Path(out), options)
+        fields: dict[str, Any] = {
+            "n": n,
+            "seed": seed,
+            "label": label,
+            "step": step,
+            "where": where,
+        }
+        fields |= {"prompt": prompt, "temperature": temperature}
+        model = self._model(job, step, plugins, allow_code, on, waiting, out)
+        return model.sample(fields, None if out is None else Path(out))
 
-    def predict(
+    @overload
+    def predict(self, job: JobRef, data: Any, out: PathLike, **options: Any) -> Path: ...
+    @overload
+    def predict(self, job: JobRef, data: Any, out: None = None, **options: Any) -> Any: ...
+    def predict(  # type: ignore[misc]
         self,
         job: JobRef,
-        data: str | os.PathLike[str],
-        out: str | os.PathLike[str],
+        data: Any,
+        out: PathLike | None = None,
         *,
         step: StepRef = None,
-        plugins: Iterable[str | os.PathLike[str]] = (),
+        plugins: Iterable[PathLike] = (),
         allow_code: bool = False,
-    ) -> Path:
-        """Writes the model's predictions for a file or folder as CSV, on this machine.
+        on: Place = "auto",
+        waiting: Waiting | None = None,
+    ) -> Any:
+        """Runs the model on a DataFrame, an array, a file or a folder.
 
-        `plugins` and `allow_code` are as for `sample`.
+        An array gets an array of classes or values, as anything does from `task: custom`. All else
+        gets a DataFrame of `predicted` and each class's probability. With `out`, it writes that
+        `.csv`, `.json`, `.parquet` or `.npy` file instead. The other arguments are as for `sample`.
         """
-        return _local.predict(self._model(job, step, plugins, allow_code), Path(out), Path(data))
+        model = self._model(job, step, plugins, allow_code, on, waiting, out)
+        return model.predict({"step": step}, data, None if out is None else Path(out))
+
+    def export_model(
+        self,
+        job: JobRef,
+        out: PathLike,
+        format: Literal["savedmodel", "onnx"],
+        *,
+        step: StepRef = None,
+        plugins: Iterable[PathLike] = (),
+        allow_code: bool = False,
+        on: Place = "auto",
+        waiting: Waiting | None = None,
+    ) -> Path:
+        """Saves the model for a standard server, as the SavedModel folder or ONNX file `out`.
+
+        The other arguments are as for `sample`.
+        """
+        model = self._model(job, step, plugins, allow_code, on, waiting, out)
+        return model.export({"format": format, "step": step}, Path(out))
 
     def _model(
         self,
         job: JobRef,
         step: StepRef,
-        plugins: Iterable[str | os.PathLike[str]],
+        plugins: Iterable[PathLike],
         allow_code: bool,
-    ) -> _local.RemoteModel:
+        on: Place,
+        waiting: Waiting | None,
+        out: PathLike | None,
+    ) -> Model:
         current = self.show(job)
 
         def fetch(names: Iterable[str], folder: Path) -> None:
-            stored = self._checkpoint(current, step).files
-            self.download(current, folder, step=step, names=stored.keys() & names)
+            healthy = [it.step for it in self.checkpoints(current) if it.healthy]
+            is_newest = step is None and healthy and not current.result
+            found = self._checkpoint(current, healthy[-1] if is_newest else step)
+            self.download(current, folder, step=found.step, names=found.files.keys() & names)
 
-        allowed = WorkerConfig(plugins=[*map(Path, plugins)], allow_code=allow_code)
-        return _local.RemoteModel(current, fetch, partial(self.download_code, current), allowed)
-
-    def _with_data_uploaded(self, spec: SpecSource, progress: Progress | None) -> Mapping[str, Any]:
-        if isinstance(spec, Mapping):
-            document = anchored(dict(spec), Path())
-        else:
-            document = anchored(read_document(Path(spec)), Path(spec).parent)
-
-        def uploaded(field: str, path: str) -> dict[str, str]:
-            parse_spec(document)  # so that a mistake is found before a long upload
-            return {"dataset": self._upload(Path(path), progress, field).id}
-
-        return with_sources(document, uploaded)
-
-    def _sweep(self, spec: SpecSource, grid: Grid, progress: Progress | None) -> dict[str, Any]:
-        sweep = {field: [*values] for field, values in grid.items()}
-        for field in sweep.keys() & {".".join([*place, "path"]) for place in PLACES.values()}:
-            ids = [self._upload(Path(path), progress, field).id for path in sweep.pop(field)]
-            sweep[field.replace("path", "dataset")] = ids
-        return {"spec": self._with_data_uploaded(spec, progress), "sweep": sweep}
+        allowed = WorkerConfig(
+            plugins=[Path(it).resolve() for it in plugins], allow_code=allow_code
+        )
+        code, prefers_worker = (
+            partial(self.download_code, current),
+            out is None or self._has_own_worker,
+        )
+        return Model(self._server, current, fetch, code, allowed, on, prefers_worker, waiting)
 
     def _checkpoint(self, job: Job, step: StepRef) -> Checkpoint:
         saved = self.checkpoints(job)
@@ -469,20 +528,14 @@ class Client:
         for checkpoint in saved:
             if checkpoint.step == wanted or (checkpoint.best and wanted == "best"):
                 return checkpoint
-        lacks = "evaluated checkpoint" if step == "best" else f"checkpoint at step {step}"
-        lacks = "result" if step is None else lacks
-        steps = ", ".join(str(checkpoint.step) for checkpoint in saved)
-        others = f"Ask for a checkpoint with `--step`: {steps}." if saved else ""
-        raise GradrailError(f"Job {job.id} is {job.state} and has no {lacks}. {others}")
+        raise GradrailError(no_checkpoint(job.id, job.state, step, [it.step for it in saved]))
 
     def _job(self, method: str, path: str, **request: Any) -> Job:
-        return Job.model_validate_json(self._server.send(method, path, **request).content)
+        return self._shown(
+            Job.model_validate_json(self._server.send(method, path, **request).content)
+        )
 
-
-def _segment(text: str) -> str:
-    """Escapes any text so that it forms exactly one segment of a URL's path."""
-    return quote(text or " ", safe="", errors="replace").replace(".", "%2E")
-
-
-def _path(job: JobRef) -> str:
-    return f"/jobs/{_segment(job.id if isinstance(job, Job) else job)}"
+    def _shown(self, job: Job) -> Job:
+        """Lets a notebook's cell fetch the job's curves and samples."""
+        job._card.draw = partial(card, self)
+        return job

@@ -2,10 +2,11 @@
 
 import json
 import math
+from collections.abc import Callable
 from datetime import datetime
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, WithJsonSchema
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PrivateAttr, WithJsonSchema
 
 from .errors import FieldProblem
 
@@ -79,6 +80,20 @@ class Verdict(Resource):
 NOT_JUDGED = Verdict(status="unknown", message="It has not been evaluated.")
 
 
+class Score(Resource):
+    """One figure of an evaluation, with what it takes to read it."""
+
+    name: str
+    value: Number
+    good: str
+    """Such as `near 0.5` or `low`. It is empty for a metric of your own, as `meaning` is."""
+    meaning: str
+    rating: str | None = None
+    """`good`, `fair` or `poor`, for a score whose scale is the same for all data."""
+    trivial: Number | None = None
+    """What a model that has learnt nothing scores."""
+
+
 class Change(Resource):
     """One tuning of a job."""
 
@@ -99,13 +114,29 @@ class Action(Resource):
     """For a tuning, what it changed."""
 
 
+class _Card:
+    """Draws a job as HTML. It is no part of the job's value, so it is not compared or copied."""
+
+    draw: Callable[["Job"], str] | None = None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Card)
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return _Card, ()
+
+
 class Job(Resource):
     """A training job."""
+
+    _card: _Card = PrivateAttr(default_factory=_Card)
 
     id: str
     name: str | None
     group: str | None = None
     """The id of the sweep that it is part of."""
+    overrides: dict[str, Any] = Field(default={})
+    """By dotted path, its sweep's values, or what a fork changed from its parent."""
     state: JobState
     reason: str | None
     """Why the job waits or ended, in words."""
@@ -135,8 +166,12 @@ class Job(Resource):
     result: Result | None
     verdict: Verdict = NOT_JUDGED
     """About its result or, until it has one, its latest evaluation."""
+    scores: list[Score] = Field(default=[])
+    """Of the evaluation that `verdict` is about, the most telling first."""
     rollbacks: int
     """Automatic rollbacks so far."""
+    backoff: float = 1.0
+    """The learning rates and clip thresholds in force are the spec's, times this."""
     device_hours: float
     """Replicas times hours on a worker, over all attempts."""
     epsilon_spent: float | None = None
@@ -153,6 +188,18 @@ class Job(Resource):
     @property
     def finished(self) -> bool:
         return self.state in FINISHED
+
+    def _line(self) -> str:
+        name = f"{self.id} ({self.name})" if self.name else self.id
+        return f"Job {name}: {self.state} at step {self.step}. Verdict: {self.verdict.status}."
+
+    def _repr_pretty_(self, printer: Any, _cycle: bool) -> None:
+        printer.text(self._line())
+
+    def _repr_html_(self) -> str:
+        from ._notebook import card  # which imports this module
+
+        return self._card.draw(self) if self._card.draw else card(None, self)
 
 
 class Alert(Resource):
@@ -253,6 +300,9 @@ class Checkpoint(Resource):
     """Whether its evaluation is the best among the job's healthy checkpoints."""
     files: dict[str, FileInfo]
     created_at: datetime
+    verdict: Verdict | None = None
+    """The job's, when it was at this step. An event has neither this nor `scores`."""
+    scores: list[Score] = Field(default=[])
 
 
 class Dataset(Resource):
@@ -266,6 +316,38 @@ class Dataset(Resource):
     kind: str
     """What it holds: `images`, `table`, `points` or `text`."""
     created_at: datetime
+
+
+class ColumnPreview(Resource):
+    """One column of a table."""
+
+    name: str
+    cells: list[str]
+    """Its first few, as they are written."""
+    type: str | None = None
+    """As `data.columns` would give it; null if the table has `problems`."""
+    why: str = ""
+
+
+class DataPreview(Resource):
+    """How a job would read its data."""
+
+    kind: str
+    problems: str | None = None
+    """Why the job would fail, and what to do about it."""
+    warnings: list[str] = Field(default=[])
+    examples: int | None = None
+    """How many rows, images, points or sequences there are."""
+    classes: list[str] = Field(default=[])
+    columns: list[ColumnPreview] = Field(default=[])
+    rules: list[str] = Field(default=[])
+    """Those that synthetic rows would keep."""
+    shape: list[int] | None = None
+    """Of one image or point."""
+    picture: str | None = None
+    """Some images or points, as a PNG file in base64."""
+    text: str | None = None
+    """A sequence from the start of a text."""
 
 
 class LogLine(Resource):
@@ -296,6 +378,7 @@ class Worker(Resource):
     """
     job: str | None
     """The id of the job that it holds; null when it is idle."""
+    job_name: str | None = None
     trouble: str | None = None
     """Why it is unwell and takes no job. It tests itself, and comes back when it passes."""
     memory_bytes: int | None = None
@@ -312,6 +395,13 @@ class Token(Resource):
     """`write` includes `read`, and `admin` both. A `worker` can only train."""
     created_at: datetime
     revoked_at: datetime | None
+
+
+class Identity(Resource):
+    """Whose token a request has. Both are null on a server that needs none."""
+
+    name: str | None
+    role: Role | None
 
 
 class NewToken(Token):
@@ -346,6 +436,8 @@ class Spread(Resource):
     max: float | None
     non_finite: list[Literal["NaN", "Infinity", "-Infinity"]] = Field(default=[])
     """The non-finite values that it took."""
+    step: int | None = None
+    """For an `eval/` metric, the last step of the bucket that was evaluated."""
 
 
 class Bucket(Resource, extra="allow"):
@@ -395,7 +487,11 @@ class Comparison(Resource):
 
     metric: str
     order: Literal["lowest", "highest"]
-    """Which value is the best."""
+    """Which value is the best or, if there is an `ideal`, which distance from that."""
+    ideal: float | None = None
+    """For a metric that is best near a value, that value."""
+    missing: list[str] = Field(default=[])
+    """With `skip_missing`, the ids that name no job or group."""
     fields: list[str]
     """The dotted paths at which the specs differ."""
     items: list[Standing]
@@ -406,6 +502,8 @@ class Validation(Resource):
 
     spec: dict[str, Any] | None
     """The spec with its defaults filled in, if it is valid."""
+    document: dict[str, Any] | None = None
+    """The body as JSON, if it could be parsed."""
     detail: str | None
     """If it is not valid, what is wrong and what to do about it."""
     errors: list[FieldProblem]

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from fastapi import Depends, FastAPI
+from fastapi_offline import FastAPIOffline
 
 from gradrail import __version__
 from gradrail.resources import Problem
@@ -21,6 +22,7 @@ from .routes import (
     operations,
     problems,
     protocol,
+    requests,
     results,
     specs,
     steering,
@@ -40,7 +42,7 @@ _GUARDED = problems.documented(
     unauthorized="The token is missing, not known or revoked.",
     forbidden="The token's role does not allow it.",
     request_entity_too_large="The body is past its limit.",
-    too_many_requests="The queue is full, or too many streams are open.",
+    too_many_requests="A queue is full, or too many streams are open.",
 )
 
 
@@ -50,12 +52,14 @@ def create_app(service: Service) -> FastAPI:
         with background_tasks.running(service):
             yield
 
-    app = FastAPI(
+    app = FastAPIOffline(
         title="Gradrail",
         version=__version__,
         description=_DESCRIPTION,
         lifespan=lifespan,
         redoc_url=None,
+        static_url="/docs/static",
+        swagger_ui_parameters={"validatorUrl": None},  # or it would ask a site on the internet
         generate_unique_id_function=lambda route: route.name,
         responses={
             **problems.documented(
@@ -72,6 +76,7 @@ def create_app(service: Service) -> FastAPI:
     clients = (*of_a_job, groups, specs, datasets, operations)
     for check, modules in (
         (access.worker, [protocol]),  # first, because routes are tried in order
+        (access.reader, [requests]),
         (access.client, clients),
         (access.admin, [tokens]),
     ):

@@ -9,6 +9,7 @@ from functools import partial
 from . import history, orphan_files, webhooks
 from .context import Service
 from .queue import upkeep
+from .requests import answers
 
 logger = logging.getLogger(__name__)
 
@@ -51,6 +52,7 @@ def running(service: Service) -> Iterator[None]:
 
 def _tidy(service: Service) -> None:
     upkeep.forget_old_workers(service)
+    answers.expire(service)
     orphan_files.sweep(service)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from gradrail._spec import parse_spec
 from gradrail._spec.base import MAX_STEPS
 from gradrail.events import Rewind
 
@@ -42,7 +43,20 @@ def chart(
         items = current(session, job, points, window)
         if superseded:
             items += _superseded(session, job, points, window)
+    _place_evaluations(items, job)
     return {"items": items, "next": None, "state": job.state}
+
+
+def _place_evaluations(buckets: list[Bucket], job: JobRow) -> None:
+    """A bucket does not record which of its steps were evaluated, but the spec's schedule tells."""
+    spec = parse_spec(job.spec)
+    for bucket in buckets:
+        if scores := [bucket[name] for name in bucket if name.startswith("eval/")]:
+            step = spec.last_evaluation(last := bucket["last_step"])
+            # A job's last step is evaluated too.
+            is_off_schedule = step < bucket["step"] or last == spec.steps
+            for spread in scores:
+                spread["step"] = last if is_off_schedule else step
 
 
 def current(session: Session, job: JobRow, points: int, window: Window) -> list[Bucket]:

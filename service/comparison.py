@@ -7,6 +7,7 @@ from typing import Literal
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from gradrail._metrics import IDEALS, best_order, distance_from
 from gradrail._spec import parse_spec
 from gradrail._spec.base import suggest
 from gradrail._spec.documents import leaves
@@ -23,22 +24,19 @@ from .storage.tables import JobRow
 
 Order = Literal["lowest", "highest"]
 _PREFERRED = ("eval/frechet_", "eval/rmse", "eval/loss")
-_HIGHER_IS_BETTER = (
-    "accuracy",
-    "/auc",
-    "/r2",
-    "/precision",
-    "/recall",
-    "/mode_coverage",
-    "/diversity",
-)
 
 
 def compare(
-    service: Service, ids: Sequence[str], metric: str | None, order: Order | None
+    service: Service,
+    ids: Sequence[str],
+    metric: str | None,
+    order: Order | None,
+    skip_missing: bool = False,
 ) -> Comparison:
     with service.database.reading() as session:
-        rows = list(dict.fromkeys(row for given in ids for row in _members(session, given)))
+        members = {given: _members(session, given, skip_missing) for given in ids}
+        if not (rows := list(dict.fromkeys(row for own in members.values() for row in own))):
+            raise NotFound("None of these jobs exists any more.")
         if len(rows) > MAX_GROUP_JOBS:
             raise SpecError.at("job", f"names more than the limit of {MAX_GROUP_JOBS} jobs.")
         metric = _resolve_metric(rows, metric)
@@ -51,19 +49,33 @@ def compare(
         Standing(job=job, value=value, settings={field: spec.get(field) for field in differing})
         for job, value, spec in zip(jobs, values, specs, strict=True)
     ]
-    order = order or ("highest" if metric.endswith(_HIGHER_IS_BETTER) else "lowest")
-    items.sort(
-        key=lambda it: (it.value is None, (it.value or 0) * (-1 if order == "highest" else 1))
+    ideal, order = None if order else IDEALS.get(metric), order or best_order(metric)
+
+    def badness(value: float) -> float:
+        if ideal is not None:
+            return distance_from(ideal, value)
+        return -value if order == "highest" else value
+
+    items.sort(key=lambda it: (it.value is None, badness(it.value or 0)))
+    missing = [given for given, own in members.items() if not own]
+    return Comparison(
+        metric=metric, order=order, ideal=ideal, missing=missing, fields=differing, items=items
     )
-    return Comparison(metric=metric, order=order, fields=differing, items=items)
 
 
-def _members(session: Session, given: str) -> list[JobRow]:
-    if not is_group(given):
-        return [find_job(session, given)]
-    if rows := list(session.scalars(select(JobRow).filter_by(group=given).order_by(JobRow.number))):
-        return rows
-    raise NotFound(f"There is no group {show(given)}.")
+def _members(session: Session, given: str, skip_missing: bool) -> list[JobRow]:
+    try:
+        if not is_group(given):
+            return [find_job(session, given)]
+        if rows := session.scalars(
+            select(JobRow).filter_by(group=given).order_by(JobRow.number)
+        ).all():
+            return [*rows]
+        raise NotFound(f"There is no group {show(given)}.")
+    except NotFound:
+        if skip_missing:
+            return []
+        raise
 
 
 def _resolve_metric(rows: list[JobRow], metric: str | None) -> str:
@@ -85,7 +97,7 @@ def _value(session: Session, job: JobRow, metric: str) -> float | None:
     value = targets.values(session, job, step, [metric])[metric]
     # Fall back to the most recent evaluation.
     if value is None and metric.startswith("eval/"):
-        step -= step % job.spec["eval"]["every"]
+        step = parse_spec(job.spec).last_evaluation(step)
         window = charts.Window(max(step - 1, 0), step, [metric])
         value = next(
             (b.get(metric, {}).get("mean") for b in charts.current(session, job, 1, window)), None

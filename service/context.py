@@ -54,6 +54,8 @@ class Service:
     telemetry: Telemetry = field(default_factory=Telemetry)
     clock: Callable[[], float] = time.time
     wakeups: Wakeups = field(default_factory=Wakeups)
+    request_wakeups: Wakeups = field(default_factory=Wakeups)
+    """For workers that wait for a request, and clients that wait for its answer."""
     event_buffers: EventBuffers = field(default_factory=EventBuffers)
 
     @property

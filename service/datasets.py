@@ -11,6 +11,7 @@ from gradrail._files import describe_stream
 from gradrail._formats import kind_of_file
 from gradrail._spec.explain import show
 from gradrail._spec.uploads import PLACES, uploads_of
+from gradrail.errors import SpecError
 from gradrail.resources import Dataset, FileInfo, Page
 
 from .context import Service
@@ -28,7 +29,8 @@ def add(service: Service, filename: str, file: BinaryIO) -> Dataset:
     """
     kind = kind_of_file(file, filename)
     file.seek(0)
-    info = describe_stream(file)
+    if not (info := describe_stream(file)).size:
+        raise SpecError.at("", f"{filename} is empty.")
     file.seek(0)
     service.put(_key(info.sha256), file, under=_key(info.sha256))
     with service.transaction() as tx:

@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 from .context import ORPHAN_SECONDS, Service
 from .queue.states import LEASED
 from .storage.files import StoreError
-from .storage.tables import CheckpointRow, DatasetRow, JobRow, OrphanCandidateRow
+from .storage.tables import CheckpointRow, DatasetRow, JobRow, OrphanCandidateRow, RequestRow
 
 logger = logging.getLogger(__name__)
 
@@ -50,6 +50,8 @@ def _is_wanted(session: Session, key: str) -> bool | None:
     match key.split("/"):
         case ["datasets", dataset]:
             return bool(session.scalar(select(DatasetRow.number).filter_by(id=dataset)))
+        case ["requests", request] | ["jobs", _, "requests", request]:
+            return session.get(RequestRow, request) is not None
         case ["jobs", job_id, *checkpoint]:
             job = session.scalar(select(JobRow).filter_by(id=job_id))
             if not job or not checkpoint:

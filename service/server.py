@@ -39,6 +39,7 @@ class _Server(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._service.wakeups.close()
+        self._service.request_wakeups.close()
         for buffer in self._service.event_buffers.by_job.values():
             buffer.wake()
         await super().shutdown(sockets)
@@ -96,7 +97,7 @@ def serving(service: Service, host: str, port: int) -> Iterator[str]:
     # Accepted sockets inherit this. Without it a small response can wait 40 ms for an ACK.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     address, port, *_ = listener.getsockname()
-    service.wakeups = Wakeups()
+    service.wakeups, service.request_wakeups = Wakeups(), Wakeups()
     server = _Server(service)
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     thread.start()

@@ -35,6 +35,10 @@ class Caller(NamedTuple):
     token: str | None = None
     """The token's id."""
 
+    @property
+    def may_administer(self) -> bool:
+        return self.role in (None, "admin")
+
 
 def identify(service: Service, secret: str | None) -> Caller:
     caller = _look_up(service, secret)

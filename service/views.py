@@ -1,15 +1,17 @@
 """Jobs, workers, checkpoints and files as the API shows them."""
 
+from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from sqlalchemy import select, tuple_
+from sqlalchemy import ColumnElement, func, or_, select, tuple_
 from sqlalchemy.orm import Session
 
+from gradrail._metrics import scores_among
 from gradrail._protocol import EPSILON, result_files
 from gradrail._spec.explain import show
 from gradrail._spec.needs import ANY_CODE
 from gradrail._spec.uploads import CODE_FILE, uploads_of
-from gradrail.resources import NOT_JUDGED, Checkpoint, Dataset, FileInfo, Job, Page, Worker
+from gradrail.resources import NOT_JUDGED, Checkpoint, Dataset, FileInfo, Job, Page, Verdict, Worker
 
 from . import datasets
 from .context import Service, find_job
@@ -32,9 +34,8 @@ def job(service: Service, job_id: str) -> Job:
 
 def jobs(service: Service, after: str | None, limit: int, **wanted: str | None) -> Page[Job]:
     """Returns a page of the jobs that match the filters, newest first."""
-    filters = {field: value for field, value in wanted.items() if value}
     before = read_cursor(after)[0] if after else 2**62
-    if state := filters.pop("state", None):
+    if state := wanted.pop("state", None):
         # The state is written as a range, or PostgreSQL would scan every newer job of another
         # state.
         place = tuple_(JobRow.state, JobRow.number)
@@ -42,19 +43,36 @@ def jobs(service: Service, after: str | None, limit: int, **wanted: str | None) 
         query = query.order_by(JobRow.state.desc())
     else:
         query = select(JobRow).where(JobRow.number < before)
-    query = query.filter_by(**filters).order_by(JobRow.number.desc())
+    query = query.where(*_matching(**wanted)).order_by(JobRow.number.desc())
     with service.database.reading() as session:
         rows = list(session.scalars(query.limit(limit + 1)))
         items = describe(service, session, rows[:limit])
     return Page[Job](items=items, next=str(rows[limit - 1].number) if rows[limit:] else None)
 
 
+def count_jobs(service: Service, **wanted: str | None) -> int:
+    row = service.database.first_row(select(func.count(JobRow.number)).where(*_matching(**wanted)))
+    return int(row[0]) if row else 0
+
+
+def _matching(search: str | None = None, **equal: str | None) -> Iterator[ColumnElement[bool]]:
+    yield from (getattr(JobRow, field) == value for field, value in equal.items() if value)
+    for word in (search or "").split():
+        # SQLite ignores the case of ASCII letters only.
+        spellings = {word, word.lower(), word.capitalize(), word.upper()}
+        ids = (it.startswith(word.lower(), autoescape=True) for it in (JobRow.id, JobRow.group))
+        yield or_(*(JobRow.name.icontains(it, autoescape=True) for it in spellings), *ids)
+
+
 def model(service: Service, name: str) -> Job:
-    query = select(JobRow).filter_by(published_as=name)
+    return job(service, published_id(service, name))
+
+
+def published_id(service: Service, name: str) -> str:
+    query = select(JobRow.id).filter_by(published_as=name)
     newest_first = query.order_by(JobRow.finished_at.desc(), JobRow.number.desc())
-    with service.database.reading() as session:
-        if row := session.scalar(newest_first.limit(1)):
-            return describe(service, session, [row])[0]
+    if row := service.database.first_row(newest_first.limit(1)):
+        return str(row.id)
     raise NotFound(
         f"Nothing is published as {show(name)}. A job is, once it has that `publish_as`, "
         "succeeds, meets its targets and is not ruined."
@@ -69,7 +87,8 @@ def workers(service: Service) -> Page[Worker]:
 
 def _worker(row: WorkerRow, held: JobRow | None) -> Worker:
     plugins = [name for name in row.networks if name != ANY_CODE]
-    own = {"job": held and held.id, "networks": plugins, "allow_code": ANY_CODE in row.networks}
+    own: dict[str, Any] = {"job": held and held.id, "job_name": held and held.name}
+    own |= {"networks": plugins, "allow_code": ANY_CODE in row.networks}
     return Worker.model_validate(vars(row) | own)
 
 
@@ -84,7 +103,12 @@ def open_code(service: Service, job_id: str) -> tuple[BinaryIO, Dataset]:
 def job_checkpoints(service: Service, job_id: str) -> Page[Checkpoint]:
     with service.database.reading() as session:
         rows = checkpoints.current(session, find_job(session, job_id))
-    return Page[Checkpoint](items=[checkpoints.describe(row, rows) for row in rows], next=None)
+    items = [checkpoints.describe(row, rows) for row in rows]
+    for item, row in zip(items, rows, strict=True):
+        if row.verdict:
+            item.verdict = Verdict(**row.verdict)
+            item.scores = scores_among(item.verdict.figures)
+    return Page[Checkpoint](items=items, next=None)
 
 
 def open_file(
@@ -124,6 +148,7 @@ def describe(service: Service, session: Session, rows: list[JobRow]) -> list[Job
             "workers": [row.worker_id, *followers] if row.worker_id else [],
             "device_hours": row.device_seconds / 3600,
             "verdict": row.verdict or NOT_JUDGED,
+            "scores": scores_among(row.verdict["figures"] if row.verdict else row.latest),
             "published": row.published_as is not None,
         }
         if row.ledger:

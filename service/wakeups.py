@@ -1,7 +1,7 @@
-"""Wakes the long-polling claims when this server queues a job.
+"""Wakes long polls when this server has news for them, such as a queued job.
 
-This is only an optimisation: claims also poll the database, which is how they see the jobs that
-another server queued.
+This is only an optimisation: they also poll the database, which is how they see what another server
+has done.
 """
 
 import asyncio
@@ -13,14 +13,14 @@ _LOOK_SECONDS = 0.4
 
 class Wakeups:
     def __init__(self) -> None:
-        self._waiters: set[asyncio.Event] = set()
+        self._waiters: dict[asyncio.Event, str] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
         self.closing = False
 
-    def announce(self) -> None:
-        """Wakes every waiting claim. Any thread may call it."""
+    def announce(self, topic: str = "") -> None:
+        """Wakes all that listen to the topic. Any thread may call it."""
         if self._loop and not self.closing and self._waiters:
-            self._loop.call_soon_threadsafe(self._wake)
+            self._loop.call_soon_threadsafe(self._wake, topic)
 
     def close(self) -> None:
         """Tells long polls to end, so that they do not hold up a shutdown."""
@@ -28,7 +28,7 @@ class Wakeups:
         self._wake()
 
     @contextmanager
-    def listening(self) -> Iterator[Callable[[], Awaitable[None]]]:
+    def listening(self, topic: str = "") -> Iterator[Callable[[], Awaitable[None]]]:
         """Yields a function that waits for a wakeup, or until it is time to poll again.
 
         If a wakeup has come since its last call, it returns at once.
@@ -40,12 +40,13 @@ class Wakeups:
                 await asyncio.wait_for(news.wait(), _LOOK_SECONDS)
             news.clear()
 
-        self._waiters.add(news)
+        self._waiters[news] = topic
         try:
             yield wait
         finally:
-            self._waiters.remove(news)
+            del self._waiters[news]
 
-    def _wake(self) -> None:
-        for news in self._waiters:
-            news.set()
+    def _wake(self, topic: str | None = None) -> None:
+        for news, own in self._waiters.items():
+            if topic in (None, own):
+                news.set()

@@ -11,9 +11,9 @@ from tempfile import TemporaryDirectory
 
 from gradrail import __version__
 from gradrail._config import Hardware
+from gradrail._environment import NO_GPUS, require_trainer, trainer_environment
 from gradrail._files import in_units
 from gradrail._protocol import Pod, ProbeResult, WorkerConfig
-from gradrail._sampling import NO_GPUS, require_trainer, trainer_environment
 from gradrail._spec.job import Accelerator
 from gradrail.errors import GradrailError
 

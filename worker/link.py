@@ -11,7 +11,17 @@ import httpx2
 from pydantic import BaseModel
 
 from gradrail._http import checked, connect, is_transient, translate_transport_errors
-from gradrail._protocol import PREFIX, Assignment, Claim, Commands, ReplayReport, Report
+from gradrail._protocol import (
+    PREFIX,
+    Assignment,
+    Claim,
+    Commands,
+    ReplayReport,
+    Report,
+    RequestAssignment,
+    RequestClaim,
+    RequestReport,
+)
 from gradrail.errors import ApiError, UnreachableError
 from gradrail.resources import FileInfo
 
@@ -34,17 +44,16 @@ class Link:
 
     def claim(self, claim: Claim, give_up: threading.Event) -> Assignment | None:
         answer = self._retry(lambda: self._post(f"{PREFIX}/claims", claim), give_up)
-        # Later requests send the key to prove that this worker holds the attempt.
-        self._http.headers["Gradrail-Claim"] = claim.key
+        self.hold(claim.key)
         return Assignment.model_validate_json(answer) if answer else None
 
     def report(self, job: Assignment, report: Report, give_up: threading.Event) -> Commands:
-        answer = self._retry(lambda: self._post(f"{_attempt(job)}/reports", report), give_up)
+        answer = self._retry(lambda: self._post(f"{_address_of(job)}/reports", report), give_up)
         return Commands.model_validate_json(answer)
 
     def claim_replay(self, claim: Claim) -> Assignment | None:
         """Asks once, since it will soon ask again. Use a link that holds no attempt."""
-        self._http.headers["Gradrail-Claim"] = claim.key
+        self.hold(claim.key)
         with translate_transport_errors(self._http):
             answer = self._post(f"{PREFIX}/replays/claims", claim)
         return Assignment.model_validate_json(answer) if answer else None
@@ -52,17 +61,36 @@ class Link:
     def report_replay(
         self, job: Assignment, report: ReplayReport, give_up: threading.Event
     ) -> None:
-        self._retry(lambda: self._post(f"{_attempt(job)}/reports", report), give_up)
+        self._retry(lambda: self._post(f"{_address_of(job)}/reports", report), give_up)
+
+    def claim_request(self, claim: RequestClaim) -> RequestAssignment | None:
+        with translate_transport_errors(self._http):
+            answer = self._post(f"{PREFIX}/requests/claims", claim)
+        return RequestAssignment.model_validate_json(answer) if answer else None
+
+    def hold(self, key: str) -> None:
+        """Later requests send the key of a claim, to prove that this worker holds its work."""
+        self._http.headers["Gradrail-Claim"] = key
+
+    def report_request(
+        self, request: RequestAssignment, report: RequestReport, give_up: threading.Event
+    ) -> None:
+        self._retry(lambda: self._post(f"{_address_of(request)}/reports", report), give_up)
+
+    def upload_result(
+        self, request: RequestAssignment, path: Path, give_up: threading.Event
+    ) -> None:
+        self._put(f"{_address_of(request)}/result", path, give_up)
 
     def download(
         self,
-        job: Assignment,
+        job: Assignment | RequestAssignment,
         what: str,
         path: Path,
         give_up: threading.Event,
     ) -> None:
         def download() -> None:
-            address = f"{_attempt(job)}/{what}"
+            address = f"{_address_of(job)}/{what}"
             with (
                 self._http.stream("GET", address, timeout=_FILE_TIMEOUT_SECONDS) as answer,
                 path.open("wb") as file,
@@ -74,8 +102,11 @@ class Link:
     def upload(
         self, job: Assignment, step: int, path: Path, info: FileInfo, give_up: threading.Event
     ) -> None:
+        address = f"{_address_of(job)}/checkpoints/{step}/{path.name}?sha256={info.sha256}"
+        self._put(address, path, give_up)
+
+    def _put(self, address: str, path: Path, give_up: threading.Event) -> None:
         def upload() -> httpx2.Response:
-            address = f"{_attempt(job)}/checkpoints/{step}/{path.name}?sha256={info.sha256}"
             with path.open("rb") as file:
                 return checked(self._http.put(address, content=file, timeout=_FILE_TIMEOUT_SECONDS))
 
@@ -115,6 +146,8 @@ class Link:
                 return answer
 
 
-def _attempt(job: Assignment) -> str:
+def _address_of(job: Assignment | RequestAssignment) -> str:
+    if isinstance(job, RequestAssignment):
+        return f"{PREFIX}/requests/{job.id}"
     own = f"replays/{job.replay.step}" if job.replay else f"attempts/{job.attempt}"
     return f"{PREFIX}/jobs/{job.job_id}/{own}"

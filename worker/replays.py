@@ -6,6 +6,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, suppress
 
+from gradrail._environment import NO_GPUS
 from gradrail._protocol import (
     Assignment,
     Claim,
@@ -15,7 +16,6 @@ from gradrail._protocol import (
     WorkerConfig,
     WorkerInfo,
 )
-from gradrail._sampling import NO_GPUS
 from gradrail.errors import GradrailError
 
 from .cache import Cache

@@ -27,6 +27,7 @@ from .link import GaveUp, Link
 from .peering import PortReservation
 from .process import TrainerProcess
 from .replays import Replayer
+from .requests import fulfilling
 
 logger = logging.getLogger(__name__)
 
@@ -81,7 +82,12 @@ class Worker:
         self._close_spare()
 
     def work(
-        self, url: str, token: str | None, shutdown: Shutdown, only_job: str | None = None
+        self,
+        url: str,
+        token: str | None,
+        shutdown: Shutdown,
+        only_job: str | None = None,
+        on_connected: Callable[[], None] = lambda: None,
     ) -> None:
         """Claims and runs jobs until shutdown. With `only_job`, it claims no other job."""
         link, info = (
@@ -89,13 +95,12 @@ class Worker:
             self._info.model_copy(update={"only_job": only_job}),
         )
         logger.info("Worker %s offers %d x %s.", info.id, info.replicas, info.accelerator)
-        # For a single job, a spare process would only cost memory and a long poll would delay the
-        # exit.
+        # For a single job, a spare process would only cost memory.
         prepare: Callable[[], None] = (lambda: None) if only_job else self._prepare_spare
-        wait = 0.1 if only_job else _POLL_SECONDS
+        wait = 0.0  # the first claim returns at once, and shows that the server knows this worker
         replayer = Replayer(Link(url, token), self._cache, self._worker_config, shutdown.asked)
         threading.Thread(target=replayer.serve, args=(info,), daemon=True).start()
-        with suppress(GaveUp):
+        with suppress(GaveUp), fulfilling(url, token, info.id, self._worker_config):
             while not shutdown.asked.is_set():
                 if trouble := self._health.check():
                     self._close_spare()  # the trouble may have broken its startup
@@ -104,7 +109,10 @@ class Worker:
                 asking = info if only_job else self._reserve_peer_address(url)
                 asking = asking.model_copy(update={"trouble": trouble})
                 claim = Claim(worker=asking, key=secrets.token_hex(16), wait_seconds=wait)
-                if job := link.claim(claim, shutdown.asked):
+                job = link.claim(claim, shutdown.asked)
+                on_connected()
+                wait = 0.1 if only_job else _POLL_SECONDS  # a long poll would delay `run`'s exit
+                if job:
                     fields = {"fields": {"job": job.job_id, "attempt": job.attempt}}
                     logger.info("An attempt started.", extra=fields)
                     ending = self._attempt(link, job, shutdown, prepare)

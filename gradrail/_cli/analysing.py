@@ -51,7 +51,8 @@ def say_comparison(found: Comparison, as_json: bool) -> None:
         ]
         for rank, it in enumerate(found.items, start=1)
     ]
-    metric = f"{found.metric} ({found.order} first)"
+    best = found.order if found.ideal is None else f"nearest to {found.ideal:g}"
+    metric = f"{found.metric} ({best} first)"
     say_table(["RANK", "ID", "NAME", metric, *found.fields, "STATE", "STEP"], rows)
 
 

@@ -26,6 +26,7 @@ app.command("gradrail.service.cli:serve", help="Run the server alone.", group=_S
 app.command("gradrail.worker.cli:worker", help="Run a worker alone.", group=_SERVICE)
 tokens.app.group = (_SERVICE,)
 app.command(tokens.app)
+app.command(tokens.whoami, group=_SERVICE)
 
 _GROUPS = {
     "Starting jobs": submitting,

@@ -17,8 +17,8 @@ from gradrail import Client, GradrailError, SpecError
 from gradrail._checks import REPORT_FILE, Agreement, CheckOrder, Compilation
 from gradrail._chips import Topology
 from gradrail._config import ANY_HARDWARE, NO_PROVISION, Hardware, Hosting, Provision
+from gradrail._environment import NO_GPUS, require_trainer, trainer_environment
 from gradrail._files import in_units
-from gradrail._sampling import NO_GPUS, require_trainer, trainer_environment
 from gradrail._spec import Spec, parse_spec, revise
 from gradrail._spec.uploads import PLACES, uploads_of
 

@@ -9,16 +9,23 @@ from cyclopts import Parameter
 from rich import progress as bars
 from rich.filesize import decimal
 
-from gradrail._config import Plugins
+from gradrail import Client
 from gradrail._uploads import Progress
 
-from .options import LOCAL_SERVER, JobId, Json, Server, Step, step_number
-from .terminal import err, local_time, say, say_json, say_table, tell
-
-# It has no variable, so that a worker's GRADRAIL_ALLOW_CODE does not decide this too.
-_AllowCode = Annotated[
-    bool, Parameter(help="Run the code that the job was submitted with.", negative="")
-]
+from .options import (
+    ANYWHERE,
+    LOCAL_SERVER,
+    Assignments,
+    JobId,
+    Json,
+    Running,
+    Server,
+    SpecFile,
+    Step,
+    load_spec,
+    step_number,
+)
+from .terminal import err, local_time, say, say_json, say_preview, say_table, tell
 
 
 @contextmanager
@@ -76,12 +83,34 @@ def datasets(*, json: Json = False, server: Server = LOCAL_SERVER) -> None:
         say_table(["ID", "FILE", "KIND", "SIZE", "CREATED"], rows)
 
 
+def preview(
+    spec: SpecFile,
+    /,
+    *,
+    assignments: Assignments = None,
+    json: Json = False,
+    server: Server = LOCAL_SERVER,
+) -> int:
+    """Have a worker say how a job would read its data. Exits 1 if the job would fail."""
+    with upload_progress() as progress:
+        found = server.client().preview(load_spec(spec, assignments), progress=progress)
+    if json:
+        say_json(found)
+    else:
+        if found.examples is not None:
+            shape = f" of the shape {tuple(found.shape)}" if found.shape else ""
+            classes = f" Classes: {', '.join(found.classes)}." if found.classes else ""
+            say(f"{found.examples:,} examples{shape}.{classes}")
+        say_preview(found)
+    return int(bool(found.problems))
+
+
 def sample(
     job: JobId,
     /,
     *,
     count: Annotated[int, Parameter(alias="-n", help="How many samples, or tokens of text.")] = 100,
-    out: Annotated[Path, Parameter(help="The file: .npy, .png, .csv, .parquet or .txt.")],
+    out: Annotated[Path, Parameter(help="The file: .csv, .json, .parquet, .npy, .png or .txt.")],
     seed: Annotated[int | None, Parameter(help="Left out: new samples each time.")] = None,
     label: Annotated[
         str | None, Parameter(help="One class of a conditional job.", allow_leading_hyphen=True)
@@ -102,16 +131,15 @@ def sample(
         float | None, Parameter(help="Below 1, a language model takes fewer risks; at 0, none.")
     ] = None,
     step: Step = None,
-    plugins: Plugins = (),
-    allow_code: _AllowCode = False,
+    running: Running = ANYWHERE,
     json: Json = False,
     server: Server = LOCAL_SERVER,
 ) -> None:
-    """Draw new samples from a job's model, on this machine."""
+    """Draw new samples from a job's model."""
     options: dict[str, Any] = {"seed": seed, "label": label, "step": step_number(step)}
-    options |= {"prompt": prompt, "temperature": temperature, "plugins": plugins}
-    options |= {"where": where or ()}
-    _say_path(server.client().sample(job, count, out, **options, allow_code=allow_code), json)
+    options |= {"prompt": prompt, "temperature": temperature, "where": where or ()}
+    client = server.client()
+    _say_made(client, job, client.sample(job, count, out, **options, **running.options()), json)
 
 
 def predict(
@@ -119,19 +147,21 @@ def predict(
     data: Annotated[Path, Parameter(help="A table, an array, a picture or a folder of them.")],
     /,
     *,
-    out: Annotated[Path, Parameter(help="The file: .csv or, for numbers, .npy.")],
+    out: Annotated[Path, Parameter(help="The file: .csv, .json, .parquet or .npy.")],
     step: Step = None,
-    plugins: Plugins = (),
-    allow_code: _AllowCode = False,
+    running: Running = ANYWHERE,
     json: Json = False,
     server: Server = LOCAL_SERVER,
 ) -> None:
-    """Run a job's model on new examples, on this machine."""
-    options: dict[str, Any] = {"plugins": plugins, "allow_code": allow_code}
-    _say_path(server.client().predict(job, data, out, step=step_number(step), **options), json)
+    """Run a job's model on new examples."""
+    client = server.client()
+    path = client.predict(job, data, out, step=step_number(step), **running.options())
+    _say_made(client, job, path, json)
 
 
-def _say_path(path: Path, json: bool) -> None:
+def _say_made(client: Client, job: str, path: Path, json: bool) -> None:
+    if (verdict := client.show(job).verdict).status == "ruined":
+        tell(f"The job's verdict is `ruined`. {verdict.message}", "red")
     if json:
         say_json(path)
     else:
@@ -139,5 +169,5 @@ def _say_path(path: Path, json: bool) -> None:
 
 
 COMMANDS: dict[str, Callable[..., object]] = {
-    command.__name__: command for command in (upload, datasets, sample, predict)
+    command.__name__: command for command in (upload, datasets, preview, sample, predict)
 }

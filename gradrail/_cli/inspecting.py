@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated
+from typing import Annotated, Literal
 
 from cyclopts import Parameter, validators
 from pydantic_core import from_json
@@ -19,6 +19,7 @@ from .progress import exit_code, follow, summary
 from .terminal import local_time, say, say_alert, say_json, say_table, verdict_of
 
 _ALERTS_SHOWN, _CLASSES_SHOWN = 20, 12
+_EXPORTS = {"savedmodel": "saved_model", "onnx": "model.onnx"}
 
 
 def watch(
@@ -34,6 +35,9 @@ def list_jobs(
     state: Annotated[JobState | None, Parameter(help="Only jobs in this state.")] = None,
     name: Annotated[str | None, Parameter(help="Only jobs of this name.")] = None,
     group: Annotated[str | None, Parameter(help="Only the jobs of this sweep.")] = None,
+    search: Annotated[
+        str | None, Parameter(help="Only jobs with this in their name, id or sweep's id.")
+    ] = None,
     limit: Annotated[
         int, Parameter(help="The most jobs to show.", validator=validators.Number(gte=1))
     ] = 50,
@@ -41,7 +45,7 @@ def list_jobs(
     server: Server = LOCAL_SERVER,
 ) -> None:
     """List jobs, newest first."""
-    jobs = server.client().list(state=state, name=name, group=group, limit=limit)
+    jobs = server.client().list(state=state, name=name, group=group, search=search, limit=limit)
     if json:
         say_json(jobs)
         return
@@ -88,6 +92,10 @@ def show(job: JobId, /, *, json: Json = False, server: Server = LOCAL_SERVER) ->
         **{
             name: f"{value:.3g}" for name, value in found.latest.items() if name.startswith("eval/")
         },
+        **{
+            it.name: f"{it.value:.3g}" + f" (good: {it.good})" * bool(it.good)
+            for it in found.scores
+        },
         "learning rate": _each_network(found.latest, "learning_rate"),
         "clip threshold": _each_network(found.latest, "clip_threshold"),
         "privacy": privacy
@@ -96,6 +104,7 @@ def show(job: JobId, /, *, json: Json = False, server: Server = LOCAL_SERVER) ->
         ),
         "code digest": (found.spec.get("code") or {}).get("dataset"),
         "forked from": "{job}, step {step}".format(**origin) if origin else None,
+        "overrides": ", ".join(f"{k}={v}" for k, v in found.overrides.items()) or None,
         "checkpoints": ", ".join(steps) or None,
         "result": found.result and f"step {found.result.step}: {', '.join(found.result.files)}",
         **{f"target {t.metric}": "met" if t.met else "missed" for t in found.targets},
@@ -157,6 +166,11 @@ def download(
     out: Annotated[Path | None, Parameter(help="The folder. Left out: out/JOB.")] = None,
     step: options.Step = None,
     code: Annotated[bool, Parameter(help="Save the job's own code instead.", negative="")] = False,
+    format: Annotated[
+        Literal["savedmodel", "onnx"] | None,
+        Parameter(help="Save only the model, converted for a standard server."),
+    ] = None,
+    running: options.Running = options.ANYWHERE,
     json: Json = False,
     server: Server = LOCAL_SERVER,
 ) -> None:
@@ -164,6 +178,9 @@ def download(
     client, folder = server.client(), out or Path("out", job)
     if code:
         paths = [client.download_code(job, folder)]
+    elif format:
+        path, wanted = folder / _EXPORTS[format], options.step_number(step)
+        paths = [client.export_model(job, path, format, step=wanted, **running.options())]
     else:
         paths = client.download(job, folder, step=options.step_number(step))
     if json:

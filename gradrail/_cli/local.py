@@ -38,7 +38,7 @@ from .terminal import say, say_job, tell
 
 # This package must not import the service or the worker, so they are looked up by name when needed.
 SERVER = "gradrail.service.server:hosted"
-_WORKER = "gradrail.worker.worker:Worker"
+WORKER = "gradrail.worker.worker:Worker"
 
 
 def run(
@@ -74,7 +74,7 @@ def run(
         make_folder(out)  # so that a bad path fails now, not after training
     hardware, provision = suited_to(parsed, hardware), _cached_in(home, provision)
     with (
-        resolve_name(_WORKER)(hardware, resources.replicas, provision, Membership()) as worker,
+        resolve_name(WORKER)(hardware, resources.replicas, provision, Membership()) as worker,
         resolve_name(SERVER)(Hosting(home=home, port=0)) as (url, token),
         Client(url, token) as client,
     ):
@@ -106,7 +106,7 @@ def up(
     log_to_stderr(form=log_format)
     shutdown, provision = Shutdown.on_signals(), _cached_in(hosting.home, provision)
     with (
-        resolve_name(_WORKER)(hardware, replicas, provision, membership) as worker,
+        resolve_name(WORKER)(hardware, replicas, provision, membership) as worker,
         resolve_name(SERVER)(hosting) as (url, token),
     ):
         worker.work(url, token, shutdown)

@@ -7,11 +7,14 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter, validators
 
 from gradrail import Client, SpecError
-from gradrail._config import option
+from gradrail._config import Plugins, option
 from gradrail._http import DEFAULT_URL
+from gradrail._inference import Place
 from gradrail._spec import revise
 from gradrail._spec.documents import parse_assignments, read_document
 from gradrail._spec.uploads import anchored
+
+from .terminal import tell
 
 
 @Parameter(name="*")
@@ -24,7 +27,25 @@ class Server:
         return Client(self.url, self.token)
 
 
-LOCAL_SERVER = Server()
+@Parameter(name="*")
+@dataclass(frozen=True)
+class Running:
+    """Where a job's model runs, and what it may load on this machine."""
+
+    on: Annotated[
+        Place, Parameter(help="`auto` is this machine if it has the trainer, and else a worker.")
+    ] = "auto"
+    plugins: Plugins = ()
+    # It has no variable, so that a worker's GRADRAIL_ALLOW_CODE does not decide this too.
+    allow_code: Annotated[
+        bool, Parameter(help="Run the job's own code on this machine.", negative="")
+    ] = False
+
+    def options(self) -> dict[str, Any]:
+        return {**vars(self), "waiting": tell}
+
+
+LOCAL_SERVER, ANYWHERE = Server(), Running()
 JobId = Annotated[str, Parameter(help="The job's id.")]
 SpecFile = Annotated[Path, Parameter(help="The job spec, in YAML or JSON.")]
 Json = Annotated[bool, Parameter(help="Print JSON.")]

@@ -13,20 +13,20 @@ from cyclopts import Parameter
 
 from gradrail import GradrailError, SpecError
 from gradrail._config import option
+from gradrail._environment import can_read_tables
 from gradrail._files import make_folder
 from gradrail._formats import Kind, can_be
 from gradrail._http import DEFAULT_URL
-from gradrail._protocol import TablePreview
-from gradrail._sampling import can_read_tables
 from gradrail._spec import Spec, parse_spec
 from gradrail._spec.base import Section
 from gradrail._spec.data import KINDS, SYNTHESIS_FIELDS
 from gradrail._spec.uploads import DATASET_FILE
 from gradrail._uploads import kind_of_path, packed
+from gradrail.resources import DataPreview
 
-from .terminal import say, say_table, tell
+from .terminal import say, say_preview
 
-_PREVIEW = "gradrail.trainer.data.tables.preview:preview"
+_PREVIEW = "gradrail.trainer.results.preview:preview"
 _SET = ("steps", "batch_size")
 _OFFERED = ("model", "lipschitz", "optimizer", "clipping", "resources", "checkpoints", "guard")
 _OFFERED_OF_DATA = {
@@ -113,7 +113,7 @@ def init(
     spec = parse_spec({"task": task, "data": source, **code})
     for path in filter(os.path.lexists, [out, *[module] * bool(code)]):
         raise GradrailError(f"{path} exists, and is left alone. Name another with --out.")
-    table = _preview(spec, data) if data and kind == "table" else TablePreview()
+    table = _preview(spec, data) if data and kind == "table" else DataPreview(kind=kind)
     files[out] = "".join(f"{line}\n" for line in _lines(spec, source, url, table))
     if code:
         if module == out:
@@ -123,38 +123,27 @@ def init(
     for path, text in files.items():
         with path.open("x", encoding="utf-8") as file:
             file.write(text)
-    _show(table)
+    say_preview(table)
     first = "Mend the above, and train" if table.problems else "Train"
     say(f"Wrote {' and '.join(map(str, files))}. {first} it with `gradrail run {out}`.")
 
 
-def _preview(spec: Spec, path: Path) -> TablePreview:
+def _preview(spec: Spec, path: Path) -> DataPreview:
     if not can_read_tables():
         note = "To see the columns' types here, install the `trainer` extra. A job logs them too."
-        return TablePreview(warnings=[note])
+        return DataPreview(kind="table", warnings=[note])
     with packed(path, lambda *_: None) as (name, file), TemporaryDirectory() as folder:
         with (copy := Path(folder, DATASET_FILE)).open("wb") as target:
             shutil.copyfileobj(file, target)
-        found: TablePreview = resolve_name(_PREVIEW)(spec, copy, name)
+        found: DataPreview = resolve_name(_PREVIEW)(spec, copy, name)
     return found
 
 
-def _show(table: TablePreview) -> None:
-    if table.columns:
-        say_table(["COLUMN", "TYPE", "WHY"], table.columns)
-    for rule in table.rules:
-        say(f"Rule found: {rule}")
-    for warning in table.warnings:
-        tell(warning, "yellow")
-    if table.problems:
-        tell(table.problems, "red")
-
-
-def _table_lines(table: TablePreview) -> Iterator[str]:
-    if table.columns:
+def _table_lines(table: DataPreview) -> Iterator[str]:
+    if typed := [column for column in table.columns if column.type]:
         yield "  # The columns are read like this. To change one, list it under `columns`."
-    for name, kind, why in table.columns:
-        yield f"  #   {f'{_quoted(name)}: {kind}':44}  # {why}"
+    for column in typed:
+        yield f"  #   {f'{_quoted(column.name)}: {column.type}':44}  # {column.why}"
     if table.rules:
         yield "  # These hold in all rows, and are kept unless `find_rules` is false."
     yield from (f"  #   - {rule if rule.isprintable() else _quoted(rule)}" for rule in table.rules)
@@ -164,7 +153,7 @@ def _quoted(value: Any) -> str:
     return json.dumps(value, ensure_ascii=not str(value).isprintable())
 
 
-def _lines(spec: Spec, source: dict[str, Any], url: str, table: TablePreview) -> Iterator[str]:
+def _lines(spec: Spec, source: dict[str, Any], url: str, table: DataPreview) -> Iterator[str]:
     yield f"# yaml-language-server: $schema={' '.join(url.split()).rstrip('/')}/schema.json"
     yield "# Lines that are commented out show the defaults for this data."
     yield _line(spec, "task")

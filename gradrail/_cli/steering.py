@@ -11,7 +11,10 @@ from gradrail._spec.documents import parse_assignments
 from .options import LOCAL_SERVER, Assignments, JobId, Json, Server
 from .terminal import say, say_job
 
-ToStep = Annotated[int | None, Parameter(help="A healthy checkpoint's step. Left out: the newest.")]
+ToStep = Annotated[
+    int | None,
+    Parameter(help="A healthy checkpoint's step. Later ones are deleted. Left out: the newest."),
+]
 
 
 def cancel(
@@ -50,7 +53,11 @@ def tune(
     """Change a job's learning rates, clipping, penalty, excluded examples, steps or priority."""
     if not (patch := parse_assignments([*changes, *(assignments or [])])):
         raise SpecError.at("", "Name a change, as in `gradrail tune JOB clipping.threshold=5`.")
-    say_job(server.client().tune(job, patch), json, "`watch` shows when the change takes effect.")
+    tuned, note = server.client().tune(job, patch), "`watch` shows when the change takes effect."
+    if tuned.backoff != 1:
+        note += f" After its rollbacks, learning rates and thresholds are {tuned.backoff:g} times"
+        note += " the spec's."
+    say_job(tuned, json, note)
 
 
 def withdraw(job: JobId, /, *, json: Json = False, server: Server = LOCAL_SERVER) -> None:

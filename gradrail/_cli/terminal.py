@@ -12,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from gradrail import Alert, Diagnosis, Job
+from gradrail.resources import DataPreview
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _SEVERITY_STYLES = {"critical": "bold red", "warning": "yellow"}
@@ -64,6 +65,17 @@ def say_alert(alert: Alert) -> None:
 
 def say_diagnosis(found: Diagnosis) -> None:
     say(f"DIAGNOSIS ({found.cause}), step {found.step}: {found.message}", "cyan")
+
+
+def say_preview(data: DataPreview) -> None:
+    if typed := [[it.name, it.type, it.why] for it in data.columns if it.type]:
+        say_table(["COLUMN", "TYPE", "WHY"], typed)
+    for rule in data.rules:
+        say(f"Rule found: {rule}")
+    for warning in data.warnings:
+        tell(warning, "yellow")
+    if data.problems:
+        tell(data.problems, "red")
 
 
 def verdict_of(job: Job) -> str:

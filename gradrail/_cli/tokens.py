@@ -11,7 +11,7 @@ from gradrail import Client
 from gradrail._config import DEFAULT_HOME, Hosting, option
 from gradrail.resources import Role
 
-from .options import Json
+from .options import LOCAL_SERVER, Json, Server
 from .terminal import local_time, say, say_json, say_table, tell
 
 _DIRECT = "gradrail.service.cli:DirectTokens"
@@ -84,3 +84,12 @@ def revoke(
         say_json(revoked)
     else:
         say(f"Token {revoked.name} is revoked.")
+
+
+def whoami(*, json: Json = False, server: Server = LOCAL_SERVER) -> None:
+    """Show the name and role of your token."""
+    found = server.client().whoami()
+    if json:
+        say_json(found)
+    else:
+        say(f"{found.name}, with the role `{found.role}`." if found.role else "No token is needed.")

@@ -11,7 +11,7 @@ from .base import Section, choice, suggest
 from .classifier import ClassifierSpec
 from .custom_task import CustomSpec
 from .data import SOURCES
-from .documents import Document, merge
+from .documents import Document, merge, nested
 from .explain import explain, sections, show, variant_name
 from .language_model import LanguageModelSpec
 from .privacy import without_derived
@@ -63,7 +63,7 @@ def revise(document: Mapping[str, Any], changes: Mapping[str, Any]) -> Document:
     So `optimizer.name=sgd` keeps the learning rate and forgets Adam's `beta1`, and `data.path`
     takes the place of `data.builtin`.
     """
-    document = _without_replaced_sources(dict(document), changes)
+    document = _without_replaced_sources(dict(document), changes := nested(changes))
     task = TASKS.get(str(choice(changes.get("task", document.get("task")))), WganSpec)
     for field, info in task.model_fields.items():
         old, new = document.get(field), changes.get(field)

@@ -14,6 +14,7 @@ from gradrail.errors import SpecError
 
 from .explain import show
 from .extent import MAX_DEPTH, TOO_DEEP, ShallowScanner, check_extent, check_yaml_extent
+from .yaml_errors import in_words
 
 MAX_BYTES = 64 * 1024
 TOO_LARGE = f"The spec is larger than the limit of {MAX_BYTES // 1024} KiB."
@@ -61,6 +62,24 @@ def merge(
         else:
             merged[key] = value
     return merged
+
+
+def nested(patch: Mapping[str, Any]) -> Document:
+    """Returns the patch with its dotted keys, such as `optimizer.learning_rate`, as mappings."""
+    found: Document = {}
+    for path, value in patch.items():
+        keys = path.split(".", MAX_DEPTH) if isinstance(path, str) else [path]
+        for key in reversed(keys[1:]):
+            value = {key: value}
+        found = _joined(found, {keys[0]: value})
+    return found
+
+
+def _joined(one: Any, other: Any) -> Any:
+    """Unlike `merge`, it keeps nulls."""
+    if not (isinstance(one, Mapping) and isinstance(other, Mapping)):
+        return other
+    return {**one, **{key: _joined(one.get(key), value) for key, value in other.items()}}
 
 
 def difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> Document:
@@ -116,9 +135,7 @@ def _load(content: bytes, *, is_json: bool) -> Any:
     except MarkedYAMLError as error:
         mark = error.problem_mark
         where = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
-        cause = ", ".join(filter(None, (error.context, error.problem)))
-        remedy = " Indent with spaces, not tabs." if "'\\t'" in cause else ""
-        raise SpecError.at("", f"Not valid YAML{where}: {_printable(cause)}.{remedy}") from None
+        raise SpecError.at("", f"Not valid YAML{where}: {_printable(in_words(error))}") from None
     # ruamel lets the errors of int(), date() and the like through for values such as `!!int x`.
     except (YAMLError, ValueError, TypeError, LookupError, AssertionError) as error:
         language = "JSON" if is_json else "YAML"
@@ -140,7 +157,7 @@ def _load_yaml(content: bytes) -> Any:
 
 
 def _printable(text: str) -> str:
-    return text[:200].encode(errors="replace").decode()
+    return text[:250].encode(errors="replace").decode()
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> Document:

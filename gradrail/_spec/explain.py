@@ -171,5 +171,6 @@ def _where_it_belongs(name: str, owner: type[Section], root: type[Section]) -> s
     if name in root.model_fields:
         return "Move it to the top level of the spec."
     if homes:
-        return f"Did you mean `{homes[0][0]}.{name}`?"
+        home = homes[0][0]
+        return f"Did you mean `{home}.{name}`? Write it as `{home}: {{{name}: ...}}`."
     return suggest(name, owner.model_fields)

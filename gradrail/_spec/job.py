@@ -227,6 +227,13 @@ class JobSpec(Section):
         """Returns the first step after this one at which an evaluation is due."""
         return (step // self.eval.every + 1) * self.eval.every
 
+    def last_evaluation(self, step: int) -> int:
+        """Returns the last step up to this one at which an evaluation was due, or 0."""
+        found = step - step % self.eval.every
+        while (later := self.next_evaluation(found)) <= step:
+            found = later
+        return found
+
     def is_evaluated(self, step: int) -> bool:
         return self.next_evaluation(step - 1) == step
 

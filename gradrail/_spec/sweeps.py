@@ -39,13 +39,12 @@ def parse_sweeps(assignments: Iterable[str]) -> dict[str, list[Any]]:
     return grid
 
 
-def expand(document: Mapping[str, Any], grid: Grid) -> Iterator[tuple[str, Document]]:
-    """Yields a description and a spec for each combination. The last field varies fastest."""
+def expand(document: Mapping[str, Any], grid: Grid) -> Iterator[tuple[Document, Document]]:
+    """Yields each combination, and the spec with it. The last field varies fastest."""
     _check(grid)
     for values in itertools.product(*grid.values()):
-        choices = list(zip(grid, values, strict=True))
-        words = ", ".join(f"{field}={show(value)}" for field, value in choices)
-        yield words, reduce(revise, (_patch(*choice) for choice in choices), dict(document))
+        choices = dict(zip(grid, values, strict=True))
+        yield choices, reduce(revise, ({k: v} for k, v in choices.items()), dict(document))
 
 
 def _check(grid: Grid) -> None:
@@ -60,8 +59,3 @@ def _check(grid: Grid) -> None:
         if repeated := [value for place, value in enumerate(values) if value in values[:place]]:
             remedy = "Give each once, with a point in decimals. To repeat a job, sweep `seed`."
             raise SpecError.at("sweep", f"{show(field)} has {show(repeated[0])} twice. {remedy}")
-
-
-def _patch(field: str, value: Any) -> Document:
-    key, _, rest = field.partition(".")
-    return {key: _patch(rest, value) if rest else value}

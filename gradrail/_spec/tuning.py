@@ -7,7 +7,7 @@ from typing import Any
 from gradrail.errors import FieldProblem, SpecError
 
 from . import FIELD_NAMES, Spec, parse_spec
-from .documents import difference, leaves, merge
+from .documents import difference, leaves, merge, nested
 from .explain import MAX_PROBLEMS, show
 
 _TUNABLE = re.compile(
@@ -19,7 +19,7 @@ _TUNABLE = re.compile(
 
 def tuned(spec: Spec, patch: Mapping[str, Any]) -> Spec:
     """Returns `spec` with a merge patch applied. Raises if a changed field is not tunable."""
-    document = spec.model_dump(mode="json")
+    document, patch = spec.model_dump(mode="json"), nested(patch)
     before = dict(leaves(document))
     # Known fields are checked before parsing, so that a change to `optimizer.name` gets the advice
     # to fork, and not an error about `beta1`.

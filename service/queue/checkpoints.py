@@ -1,17 +1,19 @@
 """The list of a job's checkpoints, and which of them are kept."""
 
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Literal
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from gradrail._protocol import FORMAT_1_STATE_FILE, Saved, Start, state_file_among
+from gradrail._requests import no_checkpoint
 from gradrail._revisions import revision_to_read
 from gradrail.errors import SpecError
 from gradrail.resources import Checkpoint, FileInfo, Verdict
 
 from ..context import Transaction
+from ..refusals import NotFound
 from ..storage.files import FileStore, job_key
 from ..storage.tables import CheckpointRow, JobRow
 from . import budgets, journal
@@ -60,6 +62,20 @@ def chosen(session: Session, job: JobRow, step: int, field: str) -> CheckpointRo
     steps = ", ".join(str(row.step) for row in rows)
     remedy = f"Use one of: {steps}." if rows else "It has none yet."
     raise SpecError.at(field, f"job {job.id} has no healthy checkpoint at step {step}. {remedy}")
+
+
+def to_use(session: Session, job: JobRow, step: int | Literal["best"] | None) -> CheckpointRow:
+    """Returns the checkpoint at `step`. The default is the result, or the newest healthy one."""
+    rows = current(session, job)
+    wanted = job.result["step"] if step is None and job.result else step
+    found: dict[object, CheckpointRow | None] = {
+        **{row.step: row for row in rows},
+        "best": best(rows),
+        None: newest([row for row in rows if row.healthy]),
+    }
+    if row := found.get(wanted):
+        return row
+    raise NotFound(no_checkpoint(job.id, job.state, step, [row.step for row in rows]))
 
 
 def starting_state(session: Session, job: JobRow) -> tuple[Start, str] | None:

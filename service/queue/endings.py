@@ -11,12 +11,12 @@ from . import checkpoints, conditions, journal, states, targets, tunings
 def complete(tx: Transaction, job: JobRow) -> None:
     """Marks a job that has trained all its steps as succeeded, with its last step as the result."""
     checkpoints.discard_set_aside(tx, job)
-    tunings.drop_pending(job)
+    tunings.drop_unused(job)
     succeed(tx, job, "completed", f"Trained for {job.step} steps.")
 
 
 def stop_early(tx: Transaction, job: JobRow) -> None:
-    tunings.drop_pending(job)
+    tunings.drop_unused(job)
     count = job.spec["early_stopping"]["patience"]
     reason = f"Stopped at step {job.step}, after {count} evaluations with no improvement."
     succeed(tx, job, "stopped_early", reason)

@@ -41,6 +41,7 @@ def cancel(
         endings.record_result(tx, job, result)
         reason = "It was cancelled before its first checkpoint, so it has no result."
         if result:
+            tunings.drop_unused(job, result.step)
             reason = f"It was cancelled, and its result is the checkpoint of step {result.step}."
         states.move(tx, job, "cancelling" if job.worker_id else "cancelled", "cancelled", reason)
 

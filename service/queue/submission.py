@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple, cast
 
+from pydantic_core import to_jsonable_python
 from sqlalchemy import func, select
 from sqlalchemy.exc import IntegrityError
 
@@ -14,9 +15,11 @@ from gradrail._revisions import revision_needed, revision_to_read
 from gradrail._spec import Spec, forecast, forked, parse_spec
 from gradrail._spec.custom import CustomModel
 from gradrail._spec.data import KINDS, Data
-from gradrail._spec.documents import Document
+from gradrail._spec.documents import Document, difference, leaves
+from gradrail._spec.explain import show
 from gradrail._spec.job import InitFrom
 from gradrail._spec.needs import needs
+from gradrail._spec.privacy import without_derived
 from gradrail._spec.size import check_size
 from gradrail._spec.sweeps import Grid, expand
 from gradrail._spec.uploads import WEIGHTS_ENDINGS, Upload, uploads_of
@@ -40,35 +43,36 @@ class Resolved(NamedTuple):
     """The checkpoint that a fork starts from."""
     ledger: Ledger | None
     warnings: list[str]
+    overrides: dict[str, Any]
 
 
 def resolve(service: Service, document: Mapping[str, Any]) -> Resolved:
-    spec = _with_its_data(service, document)
+    spec = with_its_data(service, document)
     _check_network_files(service, spec)
     check_size(spec)
     _check_provided(service, spec)
     # The checkpoint is chosen first, so that the ledger covers at least the steps that led to it.
-    spec, source = _with_its_origin(service, spec)
+    spec, source, changed = _with_its_origin(service, spec)
     spec, ledger = budgets.open_for(service, spec)
-    return Resolved(document, spec, source, ledger, _forecast(service, spec))
+    return Resolved(document, spec, source, ledger, _forecast(service, spec), changed)
 
 
 def resolve_grid(service: Service, document: Mapping[str, Any], grid: Grid) -> list[Resolved]:
     found = []
     for choices, each in expand(document, grid):
         try:
-            found.append(resolve(service, each))
+            found.append(resolve(service, each)._replace(overrides=choices))
         except SpecError as error:
-            note = FieldProblem(
-                field="sweep", message=f"that is with {choices}. Nothing is queued."
-            )
+            words = ", ".join(f"{field}={show(value)}" for field, value in choices.items())
+            note = FieldProblem(field="sweep", message=f"that is with {words}. Nothing is queued.")
             raise SpecError([*error.problems, note]) from None
     return found
 
 
-def _with_its_origin(service: Service, spec: Spec) -> tuple[Spec, CheckpointRow | None]:
+def _with_its_origin(service: Service, spec: Spec) -> tuple[Spec, CheckpointRow | None, Document]:
+    """For a fork, also returns its checkpoint, and what it changes from its parent."""
     if not spec.init_from:
-        return spec, None
+        return spec, None, {}
     with service.database.reading() as session:
         try:
             parent = find_job(session, spec.init_from.job)
@@ -85,7 +89,7 @@ def _with_its_origin(service: Service, spec: Spec) -> tuple[Spec, CheckpointRow 
     source = next(intact, checkpoints.newest(candidates))
     if not source:
         raise SpecError.at("init_from.job", f"{parent.id} has no healthy checkpoint to start from.")
-    theirs = parse_spec(parent.spec).weight_shapes()
+    theirs = (parents := parse_spec(parent.spec)).weight_shapes()
     for field, mine in spec.weight_shapes().items():
         if mine != theirs.get(field):
             raise SpecError.at(
@@ -93,7 +97,18 @@ def _with_its_origin(service: Service, spec: Spec) -> tuple[Spec, CheckpointRow 
                 f"is {mine}, but the weights of job {parent.id} are for {theirs.get(field)}. "
                 "Keep it the same, or submit a job that starts from scratch.",
             )
-    return spec.model_copy(update={"init_from": InitFrom(job=parent.id, step=source.step)}), source
+    before, after = (
+        without_derived(
+            it.model_dump(mode="json", exclude={"name", "drill", "init_from"}), {"privacy": {}}
+        )
+        for it in (parents, spec)
+    )
+    origin = InitFrom(job=parent.id, step=source.step)
+    return (
+        spec.model_copy(update={"init_from": origin}),
+        source,
+        dict(leaves(difference(before, after))),
+    )
 
 
 def submit(
@@ -179,11 +194,12 @@ def _check_room(tx: Transaction, count: int) -> None:
 
 
 def _new_job(resolved: Resolved, group: str | None, by: str | None) -> JobRow:
-    document, spec, _, ledger, _ = resolved
+    document, spec, _, ledger, _, overrides = resolved
     complete, (network, uri) = spec.model_dump(mode="json"), needs(spec)
     return JobRow(
         id=secrets.token_hex(6),
         group=group,
+        overrides=to_jsonable_python(overrides),
         submitted_by=by,
         submitted_spec=dict(document),
         initial_spec=complete,
@@ -201,7 +217,7 @@ def _new_job(resolved: Resolved, group: str | None, by: str | None) -> JobRow:
     )
 
 
-def _with_its_data(service: Service, document: Mapping[str, Any]) -> Spec:
+def with_its_data(service: Service, document: Mapping[str, Any]) -> Spec:
     """Parses the spec, filling in the upload's kind and a private job's number of examples.
 
     The defaults depend on what an upload holds, which only the server knows.

@@ -1,5 +1,6 @@
 """Changes to the spec of a job under way, each with the step at which it took effect."""
 
+import math
 from collections.abc import Mapping
 from functools import reduce
 from typing import Any
@@ -78,9 +79,9 @@ def _check_exclusion(tx: Transaction, job: JobRow, wanted: list[int]) -> None:
         )
 
 
-def drop_pending(job: JobRow) -> None:
-    """Removes from the job and its spec the tunings that came too late to affect any step."""
-    applied = [tuning for tuning in of(job) if tuning.step is not None]
+def drop_unused(job: JobRow, last_step: float = math.inf) -> None:
+    """Removes from the job and its spec the tunings that affected no step up to `last_step`."""
+    applied = [tuning for tuning in of(job) if tuning.step is not None and tuning.step <= last_step]
     if len(applied) < len(job.tunings):
         document = reduce(merge, (tuning.patch for tuning in applied), job.initial_spec)
         job.spec = parse_spec(document).model_dump(mode="json")

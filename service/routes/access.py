@@ -42,17 +42,22 @@ TheCaller = Annotated[tokens.Caller, Depends(_caller)]
 
 
 async def client(caller: TheCaller, request: Request) -> None:
-    _require(caller, "read" if request.method in ("GET", "HEAD") else "write")
+    require(caller, "read" if request.method in ("GET", "HEAD") else "write")
+
+
+async def reader(caller: TheCaller) -> None:
+    """For routes that change nothing, whatever their method."""
+    require(caller, "read")
 
 
 async def admin(caller: TheCaller) -> None:
-    _require(caller, "admin")
+    require(caller, "admin")
 
 
 async def worker(caller: TheCaller) -> None:
-    _require(caller, "worker")
+    require(caller, "worker")
 
 
-def _require(caller: tokens.Caller, role: Role) -> None:
+def require(caller: tokens.Caller, role: Role) -> None:
     if caller.role and role not in _INCLUDES[caller.role]:
         raise Forbidden(f"This needs the role `{role}`, and {caller.name} has `{caller.role}`.")

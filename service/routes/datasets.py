@@ -5,28 +5,16 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from gradrail._spec.base import NO_CONTROL_CHARACTERS
 from gradrail._uploads import MAX_UPLOAD_BYTES, too_large
-from gradrail.errors import SpecError
 from gradrail.resources import Dataset, Page
 
 from .. import datasets
-from .inputs import After, TheService, request_body, spooled
+from .inputs import FILENAME, After, TheService, refuse_forms, request_body, spooled
 from .problems import documented
 
 router = APIRouter(tags=["datasets"])
 
 DatasetId = Annotated[str, Path(description="The content's SHA-256.")]
-FileName = Annotated[
-    str,
-    Query(
-        min_length=1,
-        max_length=255,
-        pattern=NO_CONTROL_CHARACTERS,
-        description="What messages call the file. It is never used as a path.",
-        examples=["customers.csv"],
-    ),
-]
 
 
 @router.post(
@@ -37,15 +25,13 @@ FileName = Annotated[
     ),
 )
 async def upload_dataset(
-    service: TheService, filename: FileName, request: Request, response: Response
+    service: TheService, filename: Annotated[str, FILENAME], request: Request, response: Response
 ) -> Dataset:
     """Stores the body as a dataset: a table, an array file, or a zip of a folder.
 
     The same content always gets the same id. It is checked when a job first reads it.
     """
-    if request.headers.get("content-type", "").lower().startswith("multipart/"):
-        remedy = "Send the file itself as the body, as with `curl -X POST -T FILE`."
-        raise SpecError.at("", f"The body is a form. {remedy}")
+    refuse_forms(request)
     async with spooled(request, MAX_UPLOAD_BYTES, too_large(MAX_UPLOAD_BYTES)) as file:
         dataset = await run_in_threadpool(datasets.add, service, filename, file)
     response.headers["Location"] = f"/datasets/{dataset.id}"

@@ -19,6 +19,8 @@ from .problems import problem
 logger = logging.getLogger(__name__)
 
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
+# The dashboard posts these as a person types.
+_DRAFTS = ("/validations", "/previews")
 
 
 class Gate:
@@ -55,9 +57,7 @@ class Gate:
         route = getattr(scope.get("route"), "path", "other")
         method = scope["method"] if scope["method"] in _METHODS else "other"
         self._service.telemetry.requests.labels(method, route, status).observe(seconds)
-        is_routine = (
-            method in ("GET", "HEAD") or route.startswith(PREFIX) or route == "/validations"
-        )
+        is_routine = method in ("GET", "HEAD") or route.startswith(PREFIX) or route in _DRAFTS
         if status in (401, 403, 413, 429) or (status < 400 and not is_routine):
             job = scope.get("path_params", {}).get("job_id", "")
             fields = {

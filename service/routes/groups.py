@@ -82,6 +82,7 @@ def compare_jobs(
     order: Annotated[
         comparison.Order | None, Query(description="Which comes first. Left out: by the metric.")
     ] = None,
+    skip_missing: Annotated[bool, Query(description="Leave out what has been deleted.")] = False,
 ) -> Comparison:
     """Ranks jobs by a metric, and shows the spec fields in which they differ."""
-    return comparison.compare(service, job, metric, order)
+    return comparison.compare(service, job, metric, order, skip_missing)

@@ -2,16 +2,17 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from tempfile import TemporaryFile
-from typing import Annotated, Any, BinaryIO, TypeVar
+from tempfile import SpooledTemporaryFile
+from typing import Annotated, Any, BinaryIO, TypeVar, cast
 
 from fastapi import Depends, Header, Path, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ValidationError
 
+from gradrail._files import CHUNK_BYTES
 from gradrail._spec import documents
-from gradrail._spec.base import NO_CONTROL_CHARACTERS, Section, StepNumber
+from gradrail._spec.base import IDENTIFIER, NO_CONTROL_CHARACTERS, Section, StepNumber
 from gradrail._spec.explain import MAX_PROBLEMS, explain
 from gradrail.errors import SpecError
 
@@ -37,7 +38,7 @@ async def _limited_chunks(request: Request, limit: int, refusal: str) -> AsyncIt
         yield chunk
 
 
-async def _body(
+async def read_body(
     request: Request, limit: int = documents.MAX_BYTES, refusal: str = documents.TOO_LARGE
 ) -> bytes:
     return b"".join([chunk async for chunk in _limited_chunks(request, limit, refusal)])
@@ -50,7 +51,7 @@ async def json_body(model: type[_Model], request: Request, limit: int) -> _Model
     """
     refusal = f"A {model.__name__.lower()} is limited to {limit // 2**20} MiB."
     try:
-        return model.model_validate_json(await _body(request, limit, refusal))
+        return model.model_validate_json(await read_body(request, limit, refusal))
     except ValidationError as error:
         found = [{**e, "loc": ("body", *e["loc"])} for e in error.errors()[:MAX_PROBLEMS]]
         raise RequestValidationError(found) from None
@@ -69,7 +70,7 @@ async def read_document(request: Request) -> documents.Document:
     That lets `curl --data-binary @job.yaml` work without a header.
     """
     kind = request.headers.get("content-type", "").partition(";")[0].lower()
-    content = await _body(request)
+    content = await read_body(request)
     try:
         return await run_in_threadpool(
             documents.load_document, content, is_json=kind.endswith("json")
@@ -88,7 +89,7 @@ async def _to_step(request: Request) -> int | None:
 
     The body is parsed whatever its content type, because ignoring it would pick the wrong step.
     """
-    content = await _body(request)
+    content = await read_body(request)
     if content.strip() in (b"", b"null"):
         return None
     return parsed(GoBack, documents.load_document(content, is_json=True)).to_step
@@ -96,12 +97,21 @@ async def _to_step(request: Request) -> int | None:
 
 @asynccontextmanager
 async def spooled(request: Request, limit: int, refusal: str) -> AsyncIterator[BinaryIO]:
-    """Yields the body as a temporary file, so that it is never whole in memory."""
-    with TemporaryFile() as file:
+    """Yields the body as a temporary file, so that a large one is never whole in memory."""
+    with SpooledTemporaryFile(CHUNK_BYTES) as file:
         async for chunk in _limited_chunks(request, limit, refusal):
-            await run_in_threadpool(file.write, chunk)
+            if file.tell() + len(chunk) < CHUNK_BYTES:
+                file.write(chunk)
+            else:
+                await run_in_threadpool(file.write, chunk)
         file.seek(0)
-        yield file
+        yield cast(BinaryIO, file)
+
+
+def refuse_forms(request: Request) -> None:
+    if request.headers.get("content-type", "").lower().startswith("multipart/"):
+        remedy = "Send the file itself as the body, as with `curl -X POST -T FILE`."
+        raise SpecError.at("", f"The body is a form. {remedy}")
 
 
 class GoBack(Section):
@@ -124,6 +134,14 @@ TheService = Annotated[Service, Depends(_service)]
 Body = Annotated[documents.Document, Depends(read_document)]
 ToStep = Annotated[int | None, Depends(_to_step)]
 JobId = Annotated[str, Path(description="The job's id.", examples=["3f9a1c07be52"])]
+ModelName = Annotated[str, Path(pattern=IDENTIFIER, description="A job's `publish_as`.")]
+FILENAME = Query(
+    min_length=1,
+    max_length=255,
+    pattern=NO_CONTROL_CHARACTERS,
+    description="What messages call the file. It is never used as a path.",
+    examples=["customers.csv"],
+)
 After = Annotated[str | None, Query(description="The `next` of the page before.")]
 Limit = Annotated[int, Query(ge=1, le=10_000, description="The most items to return.")]
 DryRun = Annotated[bool, Query(description="Return the spec with its defaults, and queue nothing.")]

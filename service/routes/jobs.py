@@ -88,9 +88,8 @@ def fork_job(
     ] = None,
 ) -> Job:
     """Queues the job's spec, with the body's changes, to start from one of its checkpoints."""
-    fork, _ = submission.submit(
-        service, submission.fork_of(service, job_id, changes, step), by=caller.name
-    )
+    document = submission.fork_of(service, job_id, changes, step)
+    fork, _ = submission.submit(service, document, by=caller.name)
     response.headers["Location"] = f"/jobs/{fork}"
     return views.job(service, fork)
 
@@ -98,6 +97,7 @@ def fork_job(
 @router.get("/jobs")
 def list_jobs(
     service: TheService,
+    response: Response,
     state: Annotated[JobState | None, Query(description="Only jobs in this state.")] = None,
     name: Annotated[
         str | None, Query(pattern=NO_CONTROL_CHARACTERS, description="Only jobs of this name.")
@@ -105,11 +105,23 @@ def list_jobs(
     group: Annotated[
         str | None, Query(pattern=GROUP_PATTERN, description="Only jobs of this group.")
     ] = None,
+    search: Annotated[
+        str | None,
+        Query(
+            max_length=200,
+            pattern=NO_CONTROL_CHARACTERS,
+            description="Each word must be in the job's name, or begin its id or its group's.",
+        ),
+    ] = None,
     after: After = None,
     limit: Annotated[int, Query(ge=1, le=1000, description="The most jobs to return.")] = 100,
+    count: Annotated[bool, Query(description="Give all pages' total as `X-Total-Count`.")] = False,
 ) -> Page[Job]:
     """Lists jobs, newest first."""
-    return views.jobs(service, after, limit, state=state, name=name, group=group)
+    filters = {"state": state, "name": name, "group": group, "search": search}
+    if count:
+        response.headers["X-Total-Count"] = str(views.count_jobs(service, **filters))
+    return views.jobs(service, after, limit, **filters)
 
 
 @router.get("/jobs/{job_id}", responses=NO_JOB)

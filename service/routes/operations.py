@@ -5,16 +5,23 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from fastapi.responses import PlainTextResponse
 
-from gradrail.resources import Page, Worker
+from gradrail.resources import Identity, Page, Worker
 
 from .. import queue_metrics, views
 from ..queue import store_outages
 from ..refusals import Unavailable
+from .access import TheCaller
 from .inputs import TheService
 
 _LEAST_FREE_BYTES = 2**20
 
 router, public = APIRouter(tags=["operations"]), APIRouter(tags=["operations"])
+
+
+@router.get("/whoami")
+async def show_identity(caller: TheCaller) -> Identity:
+    """Returns the name and role of the request's token."""
+    return Identity(name=caller.name, role=caller.role)
 
 
 @router.get("/workers")

@@ -1,17 +1,32 @@
 """The routes that workers use. They are versioned, and not part of the public API."""
 
 import time
-from typing import Annotated
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, TypeVar
 
 from fastapi import APIRouter, Depends, Header, Path, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
-from gradrail._protocol import PREFIX, Assignment, Claim, Commands, ReplayReport, Report
+from gradrail._protocol import (
+    MAX_RESULT_BYTES,
+    PREFIX,
+    Assignment,
+    Claim,
+    Commands,
+    ReplayReport,
+    Report,
+    RequestAssignment,
+    RequestClaim,
+    RequestReport,
+)
 from gradrail._spec.base import IDENTIFIER, MAX_STEPS
 
 from ..queue import claims, replays, reports, store_outages
+from ..requests import claims as request_claims
 from ..storage.files import chunks
+from ..wakeups import Wakeups
 from .access import TheCaller
 from .inputs import JobId, TheService, json_body, spooled
 from .intake import Intake
@@ -24,6 +39,8 @@ _MAX_CLAIM_BYTES, _MAX_REPORT_BYTES, _MAX_FILE_BYTES = 2**20, 32 * 2**20, 64 * 2
 Name = Annotated[str, Path(pattern=IDENTIFIER, max_length=100)]
 Step = Annotated[int, Path(ge=0, le=MAX_STEPS)]
 Key = Annotated[str, Header()]
+RequestKey = Annotated[str, Header(pattern=IDENTIFIER, max_length=100)]
+_Work = TypeVar("_Work")
 
 
 async def _lease(
@@ -44,12 +61,19 @@ async def claim_job(
     service: TheService, caller: TheCaller, request: Request
 ) -> Assignment | Response:
     claim = await json_body(Claim, request, _MAX_CLAIM_BYTES)
-    deadline = time.monotonic() + claim.wait_seconds
-    with service.wakeups.listening() as news:
-        # A job given to a worker that has disconnected would be stuck for a whole lease.
-        while not service.wakeups.closing and not await request.is_disconnected():
-            if assignment := await run_in_threadpool(claims.claim, service, claim, caller.token):
-                return assignment
+    take = partial(claims.claim, service, claim, caller.token)
+    return await _long_poll(take, service.wakeups, claim.wait_seconds, request)
+
+
+async def _long_poll(
+    take: Callable[[], _Work | None], wakeups: Wakeups, seconds: float, request: Request
+) -> _Work | Response:
+    deadline = time.monotonic() + seconds
+    with wakeups.listening() as news:
+        # Work given to a worker that has disconnected would be stuck for a whole lease.
+        while not wakeups.closing and not await request.is_disconnected():
+            if work := await run_in_threadpool(take):
+                return work
             if time.monotonic() >= deadline:
                 break
             await news()
@@ -125,3 +149,36 @@ def download_replay_dataset(
 ) -> StreamingResponse:
     file = replays.open_dataset(service, job_id, step, gradrail_claim, name)
     return StreamingResponse(chunks(file))
+
+
+@router.post("/requests/claims", response_model=RequestAssignment)
+async def claim_request(service: TheService, request: Request) -> RequestAssignment | Response:
+    claim = await json_body(RequestClaim, request, _MAX_CLAIM_BYTES)
+    take = partial(request_claims.claim, service, claim)
+    return await _long_poll(take, service.request_wakeups, claim.wait_seconds, request)
+
+
+@router.get("/requests/{request_id}/files/{name}")
+def download_request_file(
+    service: TheService, request_id: Name, name: Name, gradrail_claim: RequestKey
+) -> StreamingResponse:
+    file = request_claims.open_file(service, request_id, gradrail_claim, name)
+    return StreamingResponse(chunks(file))
+
+
+@router.post("/requests/{request_id}/reports", status_code=204)
+async def receive_request_report(
+    service: TheService, request_id: Name, request: Request, gradrail_claim: RequestKey
+) -> None:
+    report = await json_body(RequestReport, request, _MAX_CLAIM_BYTES)
+    await run_in_threadpool(request_claims.receive, service, request_id, gradrail_claim, report)
+
+
+@router.put("/requests/{request_id}/result", status_code=204)
+async def upload_request_result(
+    service: TheService, request_id: Name, request: Request, gradrail_claim: RequestKey
+) -> None:
+    refusal = f"A result is limited to {MAX_RESULT_BYTES // 2**30} GiB."
+    async with spooled(request, MAX_RESULT_BYTES, refusal) as file:
+        store = request_claims.store_result
+        await run_in_threadpool(store, service, request_id, gradrail_claim, file)

@@ -6,12 +6,12 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query
 from fastapi.responses import StreamingResponse
 
-from gradrail._spec.base import IDENTIFIER, MAX_STEPS
+from gradrail._spec.base import MAX_STEPS
 from gradrail.resources import Checkpoint, Job, Page
 
 from .. import views
 from ..storage.files import chunks
-from .inputs import NO_JOB, JobId, TheService
+from .inputs import NO_JOB, JobId, ModelName, TheService
 from .problems import documented
 
 router = APIRouter(tags=["results"])
@@ -22,7 +22,6 @@ FileName = Annotated[
         description="One of the result's `files`, such as `model.keras`.", examples=["samples.png"]
     ),
 ]
-ModelName = Annotated[str, Path(pattern=IDENTIFIER, description="A job's `publish_as`.")]
 _FILE = {
     200: {"description": "The file.", "content": {"application/octet-stream": {}, "image/png": {}}},
     **documented(
@@ -89,4 +88,4 @@ def show_model(service: TheService, model: ModelName) -> Job:
 @router.get("/models/{model}/files/{name}", response_class=StreamingResponse, responses=_FILE)
 def download_model_file(service: TheService, model: ModelName, name: FileName) -> StreamingResponse:
     """Downloads a file from the result of the job that is published under this name."""
-    return download_file(service, views.model(service, model).id, name)
+    return download_file(service, views.published_id(service, model), name)

@@ -45,6 +45,8 @@ class JobRow(Base):
     inherited: Mapped[dict[str, Any] | None]  # a fork's copy of its parent's state
 
     group: Mapped[str | None]  # the id of its sweep's group
+    # By dotted path, its sweep's values, or what a fork changed from its parent.
+    overrides: Mapped[dict[str, Any]] = mapped_column(server_default="{}", default=dict)
     submitted_by: Mapped[str | None]
     actions: Mapped[list[dict[str, Any]]] = mapped_column(server_default="[]", default=list)
 
@@ -185,6 +187,41 @@ class ReplayRow(_OfJob):
 
 
 Index("replays_due", ReplayRow.due_at)
+
+
+class RequestRow(Base):
+    """A request for samples, predictions, an export or a preview, and in the end its answer."""
+
+    __tablename__ = "requests"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    job_id: Mapped[str | None] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"))
+    checkpoint: Mapped[str | None]
+    token: Mapped[str | None]  # the id of the one that asked
+    lane: Mapped[str]
+    format: Mapped[str]
+    order: Mapped[dict[str, Any]]
+    headers: Mapped[dict[str, Any]]  # for the answer
+    # The data is an upload, or is in `inline_input`, or else has a key of its own in the store.
+    input: Mapped[dict[str, Any] | None]
+    dataset: Mapped[str | None]
+    inline_input: Mapped[bytes | None] = mapped_column(deferred=True)
+
+    tries: Mapped[int] = mapped_column(default=0)
+    due_at: Mapped[float | None]  # when a worker may take it; null once it is answered
+    worker_id: Mapped[str | None]
+    claim_key: Mapped[str | None]
+
+    result_bytes: Mapped[int | None]
+    inline_result: Mapped[bytes | None] = mapped_column(deferred=True)
+    failure: Mapped[str | None]
+    is_refused: Mapped[bool] = mapped_column(default=False)
+    created_at: Mapped[float]
+    expires_at: Mapped[float]
+
+
+Index("requests_due", RequestRow.due_at)
+Index("requests_by_job", RequestRow.job_id)
 
 
 class LogLineRow(_OfJob):

@@ -12,6 +12,7 @@ import numpy as np
 
 from gradrail._checks import CheckOrder, Rehearsal
 from gradrail._files import describe_file
+from gradrail._orders import ModelOrder, SampleOrder
 from gradrail._protocol import (
     STATE_FILE,
     Assignment,
@@ -19,8 +20,6 @@ from gradrail._protocol import (
     Commands,
     Ended,
     Message,
-    ModelOrder,
-    SampleOrder,
     Start,
 )
 from gradrail._spec.documents import merge
@@ -33,7 +32,8 @@ from ..data.text import Tokens
 from ..errors import InputError
 from ..failures import summary
 from ..loop.train import train
-from ..results.orders import predictor_for, run_order
+from ..results.loaded import LoadedModel
+from ..results.orders import run_order
 from ..results.predictions import write_predictions
 from ..user_code import mistakes
 from .job import JobUnderCheck
@@ -135,7 +135,7 @@ def _run_model(order: CheckOrder, job: JobUnderCheck, folder: Path) -> list[str]
     )
     if task in ("classifier", "regression"):
         few = replace(data, examples=data.examples[np.arange(_SAMPLES)], names=())
-        write_predictions(wanted.out, predictor_for(wanted, job.spec, data.encoding), few, task)
+        write_predictions(wanted.out, LoadedModel(wanted).predict, few, task)
         return ["predicted"]
     if not any(folder.glob("samples.[nct]*")):  # it has no `sample`, or no characters to write
         return []

@@ -111,7 +111,7 @@ def _from_file(file: File, config: Data, rows: TableReader | None) -> Dataset:
     if not can_be(kind, config.kind):
         raise InputError(f"{file.name} holds {KINDS[kind]}. Set `data.kind` to `{kind}`.")
     if kind in ("table", "text"):
-        return (rows or read_table)(_only_table(Archive(file)) if found == "zip" else file, config)
+        return (rows or read_table)(table_in(file), config)
     if found not in ("zip", "npz"):
         return from_arrays(arrays.Arrays(file.name, arrays.read_array(file), None), config)
     archive = Archive(file)
@@ -121,7 +121,11 @@ def _from_file(file: File, config: Data, rows: TableReader | None) -> Dataset:
     return in_memory.from_archive(archive, config)
 
 
-def _only_table(archive: Archive) -> File:
+def table_in(file: File) -> File:
+    """Returns the file itself or, if it is a zip, the one table that it holds."""
+    if format_of(file.stream, file.name) != "zip":
+        return file
+    archive = Archive(file)
     tables = [name for name in archive.names if name.lower().endswith(TABLE_ENDINGS)]
     first, *others = tables or archive.names
     if others:

@@ -6,10 +6,11 @@ from contextlib import nullcontext, redirect_stdout
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from gradrail._formats import Kind, can_be, kind_of_file
 from gradrail._protocol import Ledger, WorkerConfig
 from gradrail._spec import Spec
 from gradrail._spec.base import suggest
@@ -24,7 +25,7 @@ from . import own, own_data
 from .archives import File
 from .dataset import MIN_EXAMPLES, Dataset, kept_indices
 from .declared import declared_arrays
-from .encoding import Array, ArrayInfo, Encoding, Pixels
+from .encoding import Array, ArrayInfo, Encoding, Pixels, Points
 from .labels import GivenLabels, NoLabels, config_for
 from .loading import for_training, listing_of, load, read
 from .tables.known import read_table_as
@@ -103,6 +104,14 @@ def load_as(
     if isinstance(encoding, Unchanged):
         data = own_data.read_as(encoding, config, upload, name)
         return _conformed(data, encoding, name)
+    with upload.open("rb") as file:
+        if not can_be(found := kind_of_file(file, name), cast(Kind, encoding.kind)):
+            wanted = KINDS[encoding.kind]
+            if isinstance(encoding, Pixels | Points):
+                wanted += (
+                    f", as in an array of the shape (N, {', '.join(map(str, encoding.shape))})"
+                )
+            raise InputError(f"{name} holds {KINDS[found]}, and the job is for {wanted}.")
     changes: dict[str, object] = {
         "builtin": None,
         "uri": None,

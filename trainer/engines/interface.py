@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -63,6 +64,19 @@ class Engine(ABC):
         """Returns the random numbers that a step with this key draws, for its whole batch."""
 
 
+class Servable(NamedTuple):
+    """A model as one `keras.ops` function, to be exported."""
+
+    function: Callable[[Mapping[str, Any]], Any]
+    trial: Mapping[str, NDArray[Any]]
+    """Some examples of each input, by its name. They give its shape and type."""
+    output: str
+    about: Mapping[str, object]
+    """What a caller needs in order to use it, such as the names of the classes."""
+    categories: Mapping[str, list[str]] = {}
+    """For each input that is text, its values. `function` gets the index of one, or -1."""
+
+
 class Backend(ABC):
     """A framework, set up on the devices of one attempt."""
 
@@ -103,6 +117,11 @@ class Backend(ABC):
 
         `xla` is for a small function that is called very often, with arguments of one shape.
         """
+
+    @staticmethod
+    @abstractmethod
+    def export(model: Servable, path: Path) -> None:
+        """Writes an `.onnx` file or a zipped SavedModel, and checks that it gives what it must."""
 
     @staticmethod
     @abstractmethod

@@ -1,28 +1,72 @@
-"""The subprocess of `sample` and `predict`. It reads an order on standard input and writes a file.
+"""The model process. It reads an order from each line of standard input, and prints its outcome.
 
-If the order is refused, it prints the reason on standard output and exits with status 2.
+Its argument is its temporary folder. When standard input closes, it removes that and ends.
 """
 
+import os
+import queue
+import shutil
+import signal
 import sys
-from contextlib import redirect_stdout
+import threading
+import traceback
+from contextlib import suppress
+from pathlib import Path
 
-from pydantic import TypeAdapter
-
-from gradrail._protocol import PredictOrder, SampleOrder
+from gradrail._orders import ORDER, Order, Outcome, PreviewOrder
 from gradrail.errors import GradrailError
 
+from ..failures import summary
 from ..user_code import mistakes
-from .orders import run_order
+
+
+def main(folder: Path) -> None:
+    # Whatever else is printed, by Python or by a library, must not be taken for an outcome.
+    outcomes = os.fdopen(os.dup(1), "w", buffering=1, encoding="utf-8")
+    os.dup2(2, 1)
+    with suppress(OSError):  # if memory runs out, Linux then kills this and not a job's trainer
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(lines, folder), daemon=True).start()
+    while True:
+        print(_outcome(ORDER.validate_json(lines.get())).model_dump_json(), file=outcomes)
+
+
+def _outcome(order: Order) -> Outcome:
+    try:
+        _run(order)
+    except GradrailError as error:
+        return Outcome(refusal=_printable(str(error)))
+    except (Exception, SystemExit) as error:
+        traceback.print_exc()
+        if mistake := mistakes.explain(error):
+            return Outcome(refusal=_printable(mistake))
+        return Outcome(failure=_printable(f"The model could not be run. {summary(error)}"))
+    return Outcome()
+
+
+def _run(order: Order) -> None:
+    """The imports are here, so that a preview does not wait for TensorFlow."""
+    if isinstance(order, PreviewOrder):
+        from .preview import write_preview
+
+        write_preview(order)
+    else:
+        from .orders import run_order
+
+        run_order(order, keep_loaded=True)
+
+
+def _printable(text: str) -> str:
+    return text.encode(errors="replace").decode()
+
+
+def _listen(lines: "queue.SimpleQueue[bytes]", folder: Path) -> None:
+    for line in sys.stdin.buffer:
+        lines.put(line)
+    shutil.rmtree(folder, ignore_errors=True)
+    os.killpg(os.getpid(), signal.SIGKILL)
+
 
 if __name__ == "__main__":
-    try:
-        with redirect_stdout(sys.stderr):
-            run_order(
-                TypeAdapter(SampleOrder | PredictOrder).validate_json(sys.stdin.buffer.read())
-            )
-    except (Exception, SystemExit) as error:
-        mistake = None if isinstance(error, GradrailError) else mistakes.explain(error)
-        if not (mistake or isinstance(error, GradrailError | OSError)):
-            raise
-        sys.stdout.buffer.write((mistake or str(error)).encode(errors="replace"))
-        sys.exit(2)
+    main(Path(sys.argv[1]))

@@ -15,7 +15,6 @@ from gradrail._protocol import ENCODING_FILE, MODEL_FILE, WEIGHTS_FILE
 from ..data.encoding import Array, Encoding, Pixels, Points
 from ..data.tables.columns import Column
 from ..data.tables.table import TableEncoding
-from ..data.tables.writing import write_csv
 from ..data.text import Tokens
 from ..data.unchanged import Unchanged
 from ..errors import InputError
@@ -29,8 +28,8 @@ ENCODING: TypeAdapter[Encoding] = TypeAdapter(
 )
 _ENDINGS: dict[type[Encoding], tuple[str, ...]] = {
     Pixels: (".npy", ".png"),
-    Points: (".npy", ".csv", ".png"),
-    TableEncoding: (".csv", ".parquet", ".png"),
+    Points: (".npy", ".csv", ".json", ".parquet", ".png"),
+    TableEncoding: (".csv", ".json", ".parquet", ".png"),
     Tokens: (".txt",),
     Unchanged: (".txt",),
 }
@@ -54,7 +53,7 @@ def write_weights(folder: Path, model: keras.Model, encoding: Encoding) -> None:
 
 def check_file(path: Path, encoding: Encoding, count: int, *, is_own: bool = False) -> None:
     """`is_own` is for the samples of a module, which may have any shape."""
-    endings = (".npy", ".png", ".csv", ".parquet") if is_own else _ENDINGS[type(encoding)]
+    endings = _ENDINGS[Points if is_own else type(encoding)]
     if path.suffix.lower() not in endings:
         raise InputError(
             f"This job's samples can be saved as {', '.join(endings)}, and not as `{path.suffix}`."
@@ -77,10 +76,10 @@ def write_own_samples(path: Path, samples: Array, encoding: Encoding, seed: int)
     ):
         cells = encoding.decode(samples, None, np.random.default_rng(seed))
         write_rows(path, encoding, with_made_up(encoding, [cells], seed))
-    elif ending == ".csv" and samples.ndim == 2:
+    elif ending != ".png" and samples.ndim == 2:
         columns = [Column(name=f"x{n}", type="numeric") for n in range(samples.shape[1])]
         cells = {column.name: values for column, values in zip(columns, samples.T, strict=True)}
-        write_csv(path, TableEncoding(shape=[len(columns)], columns=columns), [cells])
+        write_rows(path, TableEncoding(shape=[len(columns)], columns=columns), [cells])
     else:
         raise InputError(
             f"Samples of the shape {samples.shape[1:]} cannot be saved as `{ending}`. Use `.npy`."
@@ -116,5 +115,5 @@ def write_samples(
             for chunk in chunks
         )
         table = TableEncoding(shape=encoding.shape, columns=columns)
-        write_csv(path, table, (dict(zip(names, found, strict=True)) for found in cells))
+        write_rows(path, table, (dict(zip(names, found, strict=True)) for found in cells))
     return np.array(list(encoding.classes))[np.concatenate(chosen)] if chosen else None

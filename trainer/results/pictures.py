@@ -1,6 +1,7 @@
 """Plots samples: images in a grid, points as a scatter plot, and table columns as histograms."""
 
 import math
+import unicodedata
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -10,7 +11,7 @@ from ..data.tables.columns import Column
 from ..data.tables.table import TableEncoding
 
 GRID = 10
-_SIDE_PIXELS = 640
+_SIDE_PIXELS, _KEY_PIXELS = 640, 28
 _REAL, _SYNTHETIC = "#c8c8c8", "#1f5fbf"
 _MAX_PANELS, _MAX_BARS = 36, 24
 
@@ -57,11 +58,17 @@ def _scatter(samples: Array, real: Array) -> Image.Image:
 def _histograms(samples: Array, real: Array, table: TableEncoding) -> Image.Image:
     columns, width, height = table.learnt[:_MAX_PANELS], 260, 160
     across = math.ceil(math.sqrt(len(columns) * height / width))
-    picture = Image.new("RGB", (across * width, math.ceil(len(columns) / across) * height), "white")
+    bottom = math.ceil(len(columns) / across) * height
+    picture = Image.new("RGB", (across * width, bottom + _KEY_PIXELS), "white")
     pen, font = ImageDraw.Draw(picture), ImageFont.load_default(14)
+    for left, name, colour in [(10, "synthetic", _SYNTHETIC), (110, "real", _REAL)][
+        : 1 + bool(len(real))
+    ]:
+        pen.rectangle((left, bottom + 8, left + 12, bottom + 20), fill=colour)
+        pen.text((left + 18, bottom + 5), name, fill="black", font=font)
     for place, column in enumerate(columns):
         left, top = place % across * width + 10, place // across * height
-        pen.text((left, top + 6), " ".join(column.name.split())[:32], fill="black", font=font)
+        pen.text((left, top + 6), _title(column, table), fill="black", font=font)
         bars = _bars(column)
         shares = [
             np.bincount(bars[rows[:, place]], minlength=bars.max() + 1) / max(len(rows), 1)
@@ -74,6 +81,16 @@ def _histograms(samples: Array, real: Array, table: TableEncoding) -> Image.Imag
                 box = (left + (bar + inset) * step, roof, left + (bar + 1 - inset) * step, floor)
                 pen.rectangle(box, fill=colour)
     return picture
+
+
+def _title(column: Column, table: TableEncoding) -> str:
+    """Pillow's own font has little beyond ASCII, so a name in another script gives its number."""
+    letters = unicodedata.normalize("NFKD", " ".join(column.name.replace("ß", "ss").split()))
+    plain = "".join(letter for letter in letters if not unicodedata.combining(letter))[:32]
+    if plain.isascii():
+        return plain
+    known = plain.encode("ascii", "ignore").decode().strip()
+    return f"Column {table.columns.index(column) + 1} {known}"[:32]
 
 
 def _bars(column: Column) -> Array:

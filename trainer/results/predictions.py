@@ -1,8 +1,10 @@
-"""Runs a trained model on new examples, for `gradrail predict`."""
+"""Runs a trained model on new examples."""
 
+import re
 from collections.abc import Callable, Iterator
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -10,14 +12,16 @@ from keras import ops
 
 from gradrail._spec.data import MAX_COLUMNS
 
+from ..core.state import Tensor
 from ..data.dataset import Dataset
 from ..data.encoding import Array, Encoding
 from ..data.tables.columns import Column
+from ..data.tables.parquet import renamed
 from ..data.tables.table import TableEncoding
-from ..data.tables.writing import write_csv
 from ..errors import InputError
 from ..models.custom import as_tensors
 from ..models.predictors import as_logits, as_rows
+from .rows import write_rows
 
 _CHUNK = 250
 # From examples, as a data set holds them, to probabilities or values.
@@ -36,19 +40,25 @@ def by_exported_model(model: keras.Model, encoding: Encoding) -> Predict:
 def by_own_model(model: keras.Model, encoding: Encoding, task: str) -> Predict:
     def predict(examples: Array) -> Array:
         batch = encoding.batch(examples, None, np.random.default_rng(0))
-        outputs = model(encoding.inputs_of(as_tensors(batch)))
-        if task == "classifier":
-            return np.asarray(ops.softmax(as_logits(outputs)))
-        if task == "custom":
-            return np.asarray(outputs if ops.is_tensor(outputs) else as_rows(outputs))
-        scale, offset = encoding.target_scale_and_offset
-        return np.asarray(np.asarray(as_rows(outputs)) * scale + offset, np.float32)
+        return np.asarray(
+            as_predictions(model(encoding.inputs_of(as_tensors(batch))), encoding, task)
+        )
 
     return predict
 
 
+def as_predictions(outputs: Any, encoding: Encoding, task: str) -> Tensor:
+    """Turns the outputs of a user's model into probabilities, or values in the label's units."""
+    if task == "classifier":
+        return ops.softmax(as_logits(outputs))
+    if task == "custom":
+        return outputs if ops.is_tensor(outputs) else as_rows(outputs)
+    scale, offset = (it.astype(np.float32) for it in encoding.target_scale_and_offset)
+    return as_rows(outputs) * scale + offset
+
+
 def write_predictions(path: Path, predict: Predict, data: Dataset, task: str) -> None:
-    """Writes an array, or a CSV row for each example that begins with its file or its number."""
+    """Writes an array, or a row for each example that begins with its file or its number."""
     count, random = len(data.examples), np.random.default_rng(0)
     parts = np.split(np.arange(count), range(_CHUNK, count, _CHUNK))
     outputs = (predict(data.take(indices, random)) for indices in parts)
@@ -68,11 +78,24 @@ def write_predictions(path: Path, predict: Predict, data: Dataset, task: str) ->
     )
     head = next(chunks)
     columns = [
-        Column(name=name, type="categorical" if cells.dtype == object else "numeric")
+        _class_column(name, data.encoding)
+        if cells.dtype == object
+        else Column(name=name, type="numeric")
         for name, cells in head.items()
+        if name != first.name
     ]
-    table = TableEncoding(shape=[len(columns)], columns=[first, *columns[1:]])
-    write_csv(path, table, chain([head], chunks))
+    table = TableEncoding(shape=[len(head)], columns=[first, *columns])
+    write_rows(path, table, chain([head], chunks))
+
+
+def _class_column(name: str, encoding: Encoding) -> Column:
+    """Returns a column for classes, with the type that the job's labels had."""
+    if isinstance(encoding, TableEncoding) and encoding.label:
+        return renamed(encoding.by_name[encoding.label], name)
+    are_numbers = all(re.fullmatch(r"0|-?[1-9]\d{0,17}", it) for it in encoding.classes)
+    if are_numbers:
+        return Column(name=name, type="integer")
+    return Column(name=name, type="categorical", values=[*encoding.classes])
 
 
 def _cells(outputs: Array, encoding: Encoding, task: str) -> dict[str, Array]:

@@ -58,6 +58,8 @@ class Report(BaseModel):
     passed: bool
     """False if a privacy test has failed, or there are no rows to test."""
     conclusion: list[str] = []
+    first_rows: list[list[str]] = []
+    """The first of the synthetic rows, as text."""
 
 
 def write_report(folder: Path, report: Report) -> None:

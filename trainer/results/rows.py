@@ -11,7 +11,7 @@ from ..data.tables.fakes import FakeMaker
 from ..data.tables.parquet import write_parquet
 from ..data.tables.rules import RuleKeeper
 from ..data.tables.table import Cells, TableEncoding, count_rows, take
-from ..data.tables.writing import write_csv
+from ..data.tables.writing import write_csv, write_json
 from ..errors import InputError
 from .conditions import Condition
 
@@ -96,7 +96,8 @@ def with_made_up(table: TableEncoding, chunks: Iterable[Cells], seed: int) -> It
 
 
 def write_rows(path: Path, table: TableEncoding, chunks: Iterable[Cells]) -> None:
-    (write_csv if path.suffix.lower() == ".csv" else write_parquet)(path, table, chunks)
+    writers = {".csv": write_csv, ".json": write_json, ".parquet": write_parquet}
+    writers[path.suffix.lower()](path, table, chunks)
 
 
 class _Seen:

@@ -16,6 +16,7 @@ from ..data.tables.combinations import Combinations
 from ..data.tables.rules import comparisons_of, holds
 from ..data.tables.survey import describe
 from ..data.tables.table import Cells, KeptRule, TableEncoding, count_rows, take
+from ..data.tables.writing import as_text
 from ..evaluation import fidelity
 from ..evaluation.assessment import Assessment, Flaw
 from ..evaluation.copying import CopyTests, Test
@@ -33,7 +34,7 @@ from ..results.rows import RowSampler, with_made_up, write_rows
 from .wgan.assessment import assess
 
 EXPORTED_ROWS = 2000
-_COMPARED_ROWS = 50_000
+_COMPARED_ROWS, _SHOWN_ROWS = 50_000, 10
 
 
 class Scores(NamedTuple):
@@ -124,6 +125,7 @@ class RowReporter:
             useful = fidelity.usefulness(table, self._spec.data.label_name, known, rows, test)
         by_column = {it.columns[0]: it for it in compared if len(it.columns) == 1}
         tests = scores.tests if scores else []
+        first = [as_text(column, rows[column.name][:_SHOWN_ROWS]) for column in table.columns]
         return Report(
             title=f"Synthetic rows of {self._spec.name}" if self._spec.name else "Synthetic rows",
             real_rows=count_rows(self._real) if self._real else None,
@@ -155,6 +157,7 @@ class RowReporter:
             if privacy
             else None,
             passed=bool(count) and all(test.passed for test in tests),
+            first_rows=[[*row] for row in zip(*first, strict=True)],
         )
 
     def _kept(self, rule: KeptRule, rows: Cells) -> float:

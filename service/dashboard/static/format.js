@@ -1,17 +1,23 @@
 // Values as people read them.
 
 /** Non-finite numbers arrive as text, and stay so. */
-export function number(value) {
+export function number(value, digits = 4) {
   if (typeof value !== "number") return value ?? "";
-  const size = Math.abs(value);
-  return size && (size < 1e-3 || size >= 1e6) ? value.toExponential(2) : `${+value.toPrecision(4)}`;
+  const [size, rounded] = [Math.abs(value), +value.toPrecision(digits)];
+  return size && (size < 1e-4 || size >= 1e6) ? rounded.toExponential() : `${rounded}`;
 }
 
 export const percent = (share) =>
   typeof share === "number" ? `${Math.round(100 * share)}%` : share;
 export const count = (value) => value.toLocaleString("en");
+export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const time = (text) =>
   new Date(text).toLocaleString(undefined, { dateStyle: "short", timeStyle: "short" });
+
+export function bytes(size) {
+  const power = Math.min(Math.floor(Math.log10(size || 1) / 3), 3);
+  return `${number(size / 1000 ** power, 3)} ${["bytes", "kB", "MB", "GB"][power]}`;
+}
 
 /** Each value that is not a mapping, as [dotted path, value]. */
 export function leaves(document, prefix = "") {
@@ -20,19 +26,14 @@ export function leaves(document, prefix = "") {
   );
 }
 
-/** The mapping that `leaves` would take apart into these. */
-export function nested(pairs) {
-  const document = {};
-  for (const [path, value] of pairs) {
-    const keys = path.split(".");
-    keys.slice(0, -1).reduce((section, key) => (section[key] ??= {}), document)[keys.at(-1)] =
-      value;
-  }
-  return document;
+/** An upload's id is cut short. */
+export function setting(value) {
+  if (typeof value !== "string") return JSON.stringify(value ?? null);
+  return /^[0-9a-f]{64}$/.test(value) ? value.slice(0, 12) : value;
 }
 
 export const changes = (patch) =>
   leaves(patch)
-    .map((pair) => pair.join("="))
+    .map(([path, value]) => `${path}=${setting(value)}`)
     .join(", ");
 export const isFinished = (job) => ["succeeded", "failed", "cancelled"].includes(job.state);

@@ -1,71 +1,114 @@
-// Chooses the page from the address, and the theme.
+// The frame of every page: who is signed in, whether the server answers, and the theme.
 
-import { ApiError, poll, token } from "./api.js";
-import { h } from "./dom.js";
-import { comparePage } from "./pages/compare.js";
-import { jobPage } from "./pages/job.js";
-import { jobsPage } from "./pages/jobs.js";
-import { signInPage } from "./pages/sign-in.js";
-import { submitPage } from "./pages/submit.js";
-import { workersPage } from "./pages/workers.js";
+import { render } from "preact";
+import { useAddress } from "./address.js";
+import { isOutage, pause, send, server, token } from "./api.js";
+import { Session } from "./hooks.js";
+import { ComparePage } from "./pages/compare.js";
+import { JobPage } from "./pages/job.js";
+import { JobsPage } from "./pages/jobs.js";
+import { NewJobPage } from "./pages/new-job.js";
+import { SignInPage } from "./pages/sign-in.js";
+import { WorkersPage } from "./pages/workers.js";
+import { Button, html, useEffect, useMemo, useRef, useState } from "./view.js";
 
-// A page is given the main element, what the pattern captured and the query. It returns the
-// function that brings it up to date.
 const PAGES = [
-  [/^\/?$/, jobsPage],
-  [/^\/workers$/, workersPage],
-  [/^\/new$/, submitPage],
-  [/^\/jobs\/(\w+)$/, jobPage],
-  [/^\/compare$/, comparePage],
+  [/^\/$/, JobsPage],
+  [/^\/workers$/, WorkersPage],
+  [/^\/new$/, NewJobPage],
+  [/^\/jobs\/(\w+)$/, JobPage],
+  [/^\/compare$/, ComparePage],
 ];
 const THEME = "gradrail-theme";
-const main = document.querySelector("main");
-const [theme, signOut] = ["theme", "sign-out"].map((id) => document.getElementById(id));
-let leaving = new AbortController();
+const HEARTBEAT_MS = 1000;
+const PATIENCE_MS = 4000;
 
-function show() {
-  leaving.abort();
-  leaving = new AbortController();
-  const [path, query] = location.hash.slice(1).split("?");
-  for (const link of document.querySelectorAll("nav a")) {
-    link.ariaCurrent = link.hash === `#${path || "/"}` ? "page" : null;
+function App() {
+  const { path, query } = useAddress();
+  const [secret, setSecret] = useState(token.get());
+  const { identity, refusal, isAway, outages } = useHeartbeat(secret);
+  const [theme, setTheme] = useTheme();
+  const main = useRef();
+  const canWrite = identity?.role !== "read";
+  const session = useMemo(() => ({ canWrite, theme, outages }), [canWrite, theme, outages]);
+  useEffect(() => {
+    if (!refusal) main.current.focus({ preventScroll: true });
+  }, [path, Boolean(refusal)]);
+
+  function signIn(text) {
+    token.set(text);
+    setSecret(text);
   }
-  signOut.hidden = !token.get();
-  document.title = "Gradrail";
-  main.replaceChildren();
-  main.focus({ preventScroll: true });
-  const [pattern, page] = PAGES.find(([pattern]) => pattern.test(path)) ?? [];
-  if (!page) return refused(new ApiError(404, "There is no such page."));
-  const { signal } = leaving;
-  const context = { id: path.match(pattern)[1], query: new URLSearchParams(query), signal };
-  context.refreshNow = poll(page(main, context), signal, refused);
+
+  const [pattern, Page = NoPage] = PAGES.find(([pattern]) => pattern.test(path)) ?? [];
+  const link = (to, text) => html`<a href="#${to}" aria-current=${to === path ? "page" : null}>${text}</a>`;
+  const other = theme === "dark" ? "light" : "dark";
+  return html`
+    <header>
+      <a class="brand" href="#/"><img src="static/icon.svg" alt="" width="22" height="22" />Gradrail</a>
+      <nav aria-label="Pages">
+        ${link("/", "Jobs")} ${link("/workers", "Workers")} ${canWrite && link("/new", "New job")}
+        <a href="docs">API</a>
+      </nav>
+      ${identity?.role && html`
+        <span class="muted" id="identity">${identity.name} (${identity.role})</span>
+        <${Button} onClick=${() => signIn(null)}>Sign out<//>`}
+      <${Button} onClick=${() => setTheme(other)}>${other === "dark" ? "Dark" : "Light"}<//>
+    </header>
+    <p class="banner" role="status">${isAway && "The server does not answer. Trying again…"}</p>
+    <main tabindex="-1" ref=${main}>
+      <${Session.Provider} value=${session}>
+        ${refusal
+          ? html`<${SignInPage} error=${secret && refusal} onToken=${signIn} />`
+          : identity && html`<${Page} key=${path} id=${pattern?.exec(path)[1]} query=${query} />`}
+      <//>
+    </main>`;
 }
 
-function refused(error) {
-  if (!(error instanceof ApiError)) throw error;
-  leaving.abort();
-  if ([401, 403].includes(error.status) && (error.status === 401 || token.get())) {
-    return signInPage(main, token.get() && error.message, show);
+const NoPage = () => html`<p class="card">There is no such page. <a href="#/">See the jobs.</a></p>`;
+
+/** Asks who is signed in, every second. Any answer shows that the server is there. */
+function useHeartbeat(secret) {
+  const [state, setState] = useState({ outages: 0 });
+  useEffect(() => {
+    let isLeft = false;
+    const update = (now) =>
+      isLeft || setState((old) => {
+        const next = { ...old, ...now, outages: old.outages + Boolean(old.isAway && !now.isAway) };
+        return JSON.stringify(next) === JSON.stringify(old) ? old : next;
+      });
+    (async () => {
+      for (let isFirst = true; !isLeft; isFirst = false, await pause(HEARTBEAT_MS)) {
+        if (document.hidden && !isFirst) continue;
+        const began = performance.now();
+        try {
+          const identity = await send("GET", "/whoami", { timeout: PATIENCE_MS });
+          update({ identity, refusal: null, isAway: false, secret });
+        } catch (error) {
+          if (!isOutage(error)) {
+            return update({ identity: null, refusal: { message: error.message }, isAway: false, secret });
+          }
+          update({ isAway: server.answeredAt < began + PATIENCE_MS / 2 });
+        }
+      }
+    })();
+    return () => (isLeft = true);
+  }, [secret]);
+  // What the last token could see is not shown under the next.
+  return state.secret === secret ? state : { isAway: state.isAway, outages: state.outages };
+}
+
+function useTheme() {
+  const system = useMemo(() => matchMedia("(prefers-color-scheme: dark)"), []);
+  const wanted = () => localStorage.getItem(THEME) ?? (system.matches ? "dark" : "light");
+  const [theme, setTheme] = useState(wanted);
+  system.onchange = () => setTheme(wanted());
+  document.documentElement.dataset.theme = theme; // before the charts read its colours
+  function choose(name) {
+    localStorage.setItem(THEME, name);
+    setTheme(name);
   }
-  main.replaceChildren(h("p.card.error", { role: "alert" }, error.message));
+  return [theme, choose];
 }
 
-function paint(name) {
-  document.documentElement.dataset.theme = name;
-  theme.textContent = name === "dark" ? "Light" : "Dark";
-  dispatchEvent(new Event("theme"));
-}
-
-const system = matchMedia("(prefers-color-scheme: dark)");
-system.onchange = () => paint(localStorage.getItem(THEME) ?? (system.matches ? "dark" : "light"));
-system.onchange();
-theme.onclick = () => {
-  localStorage.setItem(THEME, theme.textContent.toLowerCase());
-  system.onchange();
-};
-signOut.onclick = () => {
-  token.set(null);
-  show();
-};
-addEventListener("hashchange", show);
-show();
+render(html`<${App} />`, document.getElementById("app"));

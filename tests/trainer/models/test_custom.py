@@ -8,7 +8,8 @@ import keras
 import numpy as np
 import pytest
 
-from gradrail._protocol import SampleOrder, WorkerConfig
+from gradrail._orders import SampleOrder
+from gradrail._protocol import WorkerConfig
 from gradrail._spec import parse_spec
 from gradrail.trainer.engines import load_backend
 from gradrail.trainer.errors import InputError

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from gradrail._protocol import SampleOrder
+from gradrail._orders import SampleOrder
 from gradrail._spec import parse_spec
 from gradrail.trainer.engines import load_backend
 from gradrail.trainer.errors import InputError

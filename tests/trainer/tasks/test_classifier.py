@@ -9,7 +9,7 @@ from sklearn import metrics
 from sklearn.utils.class_weight import compute_class_weight
 
 from gradrail import SpecError
-from gradrail._protocol import PredictOrder
+from gradrail._orders import PredictOrder
 from gradrail._spec import parse_spec
 from gradrail._spec.uploads import DATASET_FILE
 from gradrail.trainer.errors import InputError

@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from gradrail._protocol import SampleOrder
+from gradrail._orders import SampleOrder
 from gradrail.trainer.errors import InputError
 from gradrail.trainer.results.orders import run_order
 from tests.support.data import verses

@@ -6,7 +6,8 @@ import keras
 import numpy as np
 import pytest
 
-from gradrail._protocol import PredictOrder, SampleOrder, WorkerConfig
+from gradrail._orders import PredictOrder, SampleOrder
+from gradrail._protocol import WorkerConfig
 from gradrail._spec.documents import merge, read_document
 from gradrail.trainer.results.orders import run_order
 from tests.support.specs import AGREEMENT, untimed

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from gradrail._protocol import PredictOrder, WorkerConfig
+from gradrail._orders import PredictOrder
+from gradrail._protocol import WorkerConfig
 from gradrail._spec import parse_spec
 from gradrail._spec.documents import merge
 from gradrail.trainer.data.inspection import inspect

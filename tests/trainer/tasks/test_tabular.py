@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gradrail._protocol import SampleOrder
+from gradrail._orders import SampleOrder
 from gradrail.trainer.models.any_order import SlotCoding
 from gradrail.trainer.results.any_order import AnyOrderSampler
 from gradrail.trainer.results.files import ENCODING

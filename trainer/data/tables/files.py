@@ -62,7 +62,9 @@ def _read_cells(file: File, config: Data, purpose: Purpose) -> list[RawColumn]:
                 if own.type in ("numeric", "integer") or own.bounds != (None, None)
             }
             return read_parquet(
-                file, lambda name: purpose.as_released or name.casefold() in numbers
+                file,
+                lambda name: purpose.as_released or name.casefold() in numbers,
+                is_private=purpose.is_private,
             )
         case "xlsx":
             return _read_workbook(file, config, purpose)

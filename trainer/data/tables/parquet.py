@@ -2,6 +2,7 @@
 
 import base64
 import json
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ _UNNAMED_INDEX, _FIRST_INDEX = "__index_level_", "__index_level_0__"
 # Delta encodings cannot be read as a dictionary, and can expand without bound. So such a column is
 # read a few rows at a time.
 _DELTA_ROWS, _ROWS = 256, 2**20
+_ORDER = b"gradrail.order"
 _SECONDS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _PLAIN_TYPES = {
     "numeric": pa.float64(),
@@ -34,7 +36,9 @@ _PLAIN_TYPES = {
 }
 
 
-def read_parquet(file: File, is_number: Callable[[str], bool]) -> list[RawColumn]:
+def read_parquet(
+    file: File, is_number: Callable[[str], bool], *, is_private: bool
+) -> list[RawColumn]:
     """A column of durations for which `is_number` holds is read as the integers in the file."""
     with report_damage(file.name, pa.ArrowException, OSError):
         parquet = pq.ParquetFile(file.stream, arrow_extensions_enabled=False)
@@ -62,7 +66,7 @@ def read_parquet(file: File, is_number: Callable[[str], bool]) -> list[RawColumn
                     range(1, count + 1),
                     declared=_declared(kind),
                     dialect=dialect,
-                    arrow_field=base64.b64encode(pa.schema([field]).serialize()).decode(),
+                    arrow_field=_serialised(field if is_private else _with_order(field, parquet)),
                     is_index=is_index,
                 )
             )
@@ -74,11 +78,45 @@ def write_parquet(path: Path, table: TableEncoding, chunks: Iterable[Cells]) -> 
     schema = pa.schema(fields, _pandas_metadata_for(table, fields))
     with pq.ParquetWriter(path, schema) as writer:
         for cells in chunks:
-            arrays = [
-                _as_arrow(column, cells[column.name], field.type)
-                for column, field in zip(table.columns, fields, strict=True)
-            ]
-            writer.write_table(pa.table(arrays, schema))
+            writer.write_table(pa.table([*as_arrow(table, cells).values()], schema))
+
+
+def as_arrow(table: TableEncoding, cells: Cells) -> dict[str, Any]:
+    """Returns each column as an Arrow array, of the type that it has in a Parquet file."""
+    return {it.name: _as_arrow(it, cells[it.name], _field_of(it).type) for it in table.columns}
+
+
+def renamed(column: Column, name: str) -> Column:
+    field = column.arrow_field and _serialised(_stored(column).with_name(name))
+    return column.changed(name=name, arrow_field=field)
+
+
+def _with_order(field: Any, parquet: Any) -> Any:
+    """The order of an ordered category's values is part of its type, but not of Arrow's schema.
+
+    Only checksums are kept, since a value may be too rare to be copied out.
+    """
+    if not (pa.types.is_dictionary(field.type) and field.type.ordered and parquet.num_row_groups):
+        return field
+    values = parquet.read_row_group(0, [field.name])[0].combine_chunks()
+    order = _as_texts(values.dictionary) if pa.types.is_dictionary(values.type) else []
+    return field.with_metadata({_ORDER: json.dumps([*map(_checksum, order)])})
+
+
+def _categories(column: Column) -> Array:
+    """Returns all of the column's values, in the input's order if it had one."""
+    order = json.loads((_stored(column).metadata or {}).get(_ORDER, b"[]"))
+    places = {checksum: place for place, checksum in enumerate(order)}
+    values = sorted(filter(None, column.values), key=lambda it: places.get(_checksum(str(it)), -1))
+    return np.array(values, object)
+
+
+def _checksum(text: str) -> int:
+    return zlib.crc32(text.encode())
+
+
+def _serialised(field: Any) -> str:
+    return base64.b64encode(pa.schema([field]).serialize()).decode()
 
 
 def _value_type(kind: Any) -> Any:
@@ -199,7 +237,14 @@ def _holds_dates(column: Column, kind: Any) -> bool:
 def _as_arrow(column: Column, cells: Array, kind: Any) -> Any:
     try:
         found = _as_values(column, cells, _value_type(kind))
-        return pc.dictionary_encode(found).cast(kind) if pa.types.is_dictionary(kind) else found
+        if not pa.types.is_dictionary(kind):
+            return found
+        if column.type != "categorical":
+            return pc.dictionary_encode(found).cast(kind)
+        # Every chunk then has the same categories, whichever of them it happens to use.
+        known = _as_values(column, _categories(column), _value_type(kind))
+        every = pc.unique(pa.concat_arrays([known, found.drop_null()]))
+        return pa.DictionaryArray.from_arrays(pc.index_in(found, every), every).cast(kind)
     except (pa.ArrowException, ValueError) as error:
         raise InputError(
             f"The samples of column `{column.name}` do not fit its type in the input, {kind} "

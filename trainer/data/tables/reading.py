@@ -159,6 +159,8 @@ class Reading:
                 f"learnt. Set {self._setting}` to `ignore`."
             )
         if self.holds_numbers:
+            if self.cells.declared in ("numeric", "decimal"):  # whatever the training data's mark
+                return self._as_numbers(".", insist=True)
             known = trained.decimal if trained else None
             mark = mark if insist else self.decimal_mark() or mark or known
             return self._as_numbers(mark, insist=insist)

@@ -1,4 +1,4 @@
-"""Writes rows as CSV."""
+"""Writes rows as CSV or JSON."""
 
 import csv
 import re
@@ -6,9 +6,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
+from pydantic_core import to_json
 
 from ..encoding import Array
 from .columns import Column
+from .parquet import as_arrow
 from .styles import COMPACT_DATE, Dialect, Style
 from .table import Cells, TableEncoding
 
@@ -45,6 +47,22 @@ def write_csv(path: Path, table: TableEncoding, chunks: Iterable[Cells]) -> None
         for cells in chunks:
             texts = [written(column, cells[column.name], table) for column in table.columns]
             writer.writerows(zip(*texts, strict=True))
+
+
+def write_json(path: Path, table: TableEncoding, chunks: Iterable[Cells]) -> None:
+    """Writes `{"rows": [{…}]}`, with the types of a Parquet file, and dates in ISO 8601."""
+    with path.open("wb") as file:
+        file.write(b'{"rows":[')
+        comma = b""
+        for cells in chunks:
+            columns = {name: it.to_pylist() for name, it in as_arrow(table, cells).items()}
+            rows = [
+                dict(zip(columns, it, strict=True)) for it in zip(*columns.values(), strict=True)
+            ]
+            if rows:
+                file.write(comma + to_json(rows, inf_nan_mode="strings", bytes_mode="hex")[1:-1])
+                comma = b","
+        file.write(b"]}\n")
 
 
 def written(column: Column, cells: Array, table: TableEncoding) -> list[str]:

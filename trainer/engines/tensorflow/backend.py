@@ -3,6 +3,7 @@
 import resource
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
@@ -12,8 +13,8 @@ from gradrail._spec import Spec
 from gradrail._spec.job import Accelerator
 
 from ...core.objective import Objective
-from ..interface import Backend
-from . import devices, tpu, tuning
+from ..interface import Backend, Servable
+from . import devices, exporting, tpu, tuning
 from .broadcast import Broadcaster
 from .engine import TensorFlowEngine
 
@@ -66,6 +67,10 @@ class TensorFlowBackend(Backend):
         jit = (xla and devices.cpu_has_xla()) or None
         compiled: Callable[..., Any] = tf.function(function, jit_compile=jit, autograph=False)
         return compiled
+
+    @staticmethod
+    def export(model: Servable, path: Path) -> None:
+        exporting.export(model, path)
 
     @staticmethod
     def probe(accelerator: Accelerator, pod: Pod | None) -> ProbeResult:

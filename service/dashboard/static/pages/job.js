@@ -1,103 +1,92 @@
-import { follower, get, jobPath } from "../api.js";
-import { badge, button, card, fill, h, table } from "../dom.js";
-import { changes, count, number, time } from "../format.js";
-import { controls } from "../parts/controls.js";
-import { curves } from "../parts/curves.js";
-import { diagnoses } from "../parts/diagnoses.js";
-import { confusionMap, layerMap } from "../parts/heat-maps.js";
-import { logPanel } from "../parts/log.js";
-import { samples } from "../parts/samples.js";
-import { summary } from "../parts/summary.js";
+import { asStep, setQuery } from "../address.js";
+import { get, jobPath } from "../api.js";
+import { toYaml } from "../documents.js";
+import { count } from "../format.js";
+import { asJson, useCheckpointFile, useFollowed, usePoll, useTitle } from "../hooks.js";
+import { Controls } from "../parts/controls.js";
+import { Curves } from "../parts/curves.js";
+import { Diagnoses } from "../parts/diagnoses.js";
+import { ConfusionMap, LayerMap } from "../parts/heat-maps.js";
+import { Log } from "../parts/log.js";
+import { Alerts, History, Targets } from "../parts/records.js";
+import { Histograms, SyntheticRows } from "../parts/report.js";
+import { GetResults } from "../parts/results.js";
+import { Samples } from "../parts/samples.js";
+import { Scores } from "../parts/scores.js";
+import { Summary } from "../parts/summary.js";
+import { Problem, html } from "../view.js";
 
-export function jobPage(main, context) {
-  const path = jobPath(context.id);
-  const alerts = [];
-  const followAlerts = follower(`${path}/alerts`, alerts);
-  const [head, alertList, targetList, actionList] = [0, 1, 2, 3].map(() => h("div"));
-  const spec = h("pre", { tabIndex: 0 });
-  const [steer, charts, pictures, log] = [
-    controls(context),
-    curves(context),
-    samples(path),
-    logPanel(path),
-  ];
-  const [causes, layers, confusion] = [diagnoses, layerMap, confusionMap].map((part) =>
-    part(path, context),
+const MOST_ALERTS = 500;
+const MOST_DIAGNOSES = 50;
+
+export function JobPage({ id, query }) {
+  const { data, error, refresh } = usePoll(
+    (signal) => Promise.all(["", "/checkpoints"].map((it) => get(jobPath(id) + it, {}, signal))),
+    [id],
   );
-  const targets = card("Targets", targetList);
-  const parts = [
-    h("section.card.stack", {}, head, steer.element),
-    h(
-      "div.columns",
-      {},
-      pictures.element,
-      confusion.element,
-      h("div.stack", {}, card("Alerts", alertList), targets),
-    ),
-    causes.element,
-    charts.element,
-    layers.element,
-    h("div.columns", {}, log.element, card("History", actionList)),
-    h("details.card", {}, h("summary", {}, "Spec"), spec),
-  ];
-
-  return async () => {
-    const job = await get(path);
-    const [{ items: checkpoints }] = await Promise.all([
-      get(`${path}/checkpoints`),
-      followAlerts(),
-      log.refresh(),
-      causes.refresh(),
-    ]);
-    if (context.signal.aborted) return;
-    if (!head.isConnected) main.append(...parts);
-    document.title = `${job.name ?? job.id}: ${job.state} · Gradrail`;
-    fill(head, job, summary);
-    fill(alertList, [alerts.length, causes.steps()], () => alertTable(alerts, causes));
-    fill(targetList, [job.targets, job.finished_at ?? job.latest], () => targetTable(job));
-    fill(actionList, job.actions, () => actionTable(job));
-    fill(spec, job.spec, () => JSON.stringify(job.spec, null, 2));
-    targets.hidden = !Object.keys(job.spec.targets).length;
-    steer.update(job, checkpoints);
-    log.show();
-    causes.show(job);
-    await Promise.all([pictures.update(checkpoints), charts.update(job, alerts, checkpoints)]);
-    await Promise.all([layers.update(job), confusion.update(job, checkpoints)]);
-  };
+  const [job, saved] = data ?? [];
+  useTitle(job ? `${job.name ?? job.id}: ${job.state}` : "Job");
+  if (error) return html`<div class="card"><${Problem} error=${error} /><a href="#/">See the jobs.</a></div>`;
+  return job && html`<${Job} job=${job} checkpoints=${saved.items} query=${query} refresh=${refresh} />`;
 }
 
-function alertTable(alerts, causes) {
-  const link = ({ diagnosis }) =>
-    causes.steps().includes(diagnosis) &&
-    button("See the cause", () => causes.reveal(diagnosis), { className: "link" });
-  const row = (alert) => [
-    badge(alert.kind, alert.severity),
-    count(alert.step),
-    [`${alert.message} `, link(alert)],
-  ];
-  if (!alerts.length) return h("p.muted", {}, "None.");
-  const list = table(["Kind", "Step", "Message"], alerts.slice(-500).reverse().map(row));
-  list.style.maxHeight = "16rem";
-  return Object.assign(list, { tabIndex: 0, id: "alerts" });
+function Job({ job, checkpoints, query, refresh }) {
+  const alerts = useFollowed(job, "alerts", MOST_ALERTS);
+  const diagnoses = useFollowed(job, "diagnoses", MOST_DIAGNOSES);
+  const usual = checkpoints.find(({ step }) => step === job.result?.step) ?? checkpoints.at(-1);
+  const pinned = checkpoints.find(({ step }) => step === asStep(query.step));
+  // The scores, the samples and every button go by the checkpoint on the slider.
+  const view = { job, checkpoints, pinned, shown: pinned ?? usual, refresh };
+  const report = useCheckpointFile(job, view.shown, "report.json", asJson);
+  const causes = html`<${Diagnoses} key="causes" job=${job} incidents=${diagnoses} refresh=${refresh} />`;
+  return html`
+    <section class="card stack">
+      <${Summary} job=${job} />
+      <${Slider} ...${view} usual=${usual} asked=${asStep(query.step)} />
+      <${Controls} ...${view} />
+    </section>
+    <div class="columns">
+      <${Scores} ...${view} />
+      <div class="stack">
+        ${report && html`<${SyntheticRows} job=${job} ...${report} />`}
+        <${Samples} ...${view} />
+        <${ConfusionMap} ...${view} />
+        <${GetResults} ...${view} />
+      </div>
+    </div>
+    ${diagnoses.length > 0 && causes}
+    ${report && html`<${Histograms} ...${report} />`}
+    <div class="columns">
+      <${Alerts} alerts=${alerts} diagnoses=${diagnoses} />
+      <${Targets} job=${job} />
+    </div>
+    <${Curves} job=${job} alerts=${alerts} checkpoints=${checkpoints} query=${query} />
+    <${LayerMap} job=${job} />
+    ${!diagnoses.length && causes}
+    <div class="columns"><${Log} job=${job} /><${History} job=${job} /></div>
+    <details class="card"><summary>Spec</summary><pre tabindex="0">${toYaml(job.spec)}</pre></details>`;
 }
 
-function targetTable(job) {
-  const rows = Object.entries(job.spec.targets).map(([metric, { min, max }]) => {
-    const measured = job.targets.find((target) => target.metric === metric);
-    const now = metric === "device_hours" ? job.device_hours : job.latest[metric];
-    const outcome = measured ? badge(measured.met ? "met" : "missed") : "open";
-    return [metric, number(min), number(max), number(measured ? measured.value : now), outcome];
-  });
-  return table(["Metric", "Min", "Max", "Value", "Outcome"], rows);
-}
-
-function actionTable(job) {
-  const all = [
-    { at: job.created_at, by: job.submitted_by, action: "submit", detail: {} },
-    ...job.actions,
+/** At its usual place it follows the newest checkpoint, or shows the result. */
+function Slider({ job, checkpoints, shown, pinned, usual, asked }) {
+  if (!shown) return null;
+  const notes = [
+    shown.step === job.result?.step && "the result",
+    shown.best && "best",
+    !shown.healthy && "unhealthy",
   ];
-  return table(
-    ["When", "What", "Who"],
-    all.map((it) => [time(it.at), `${it.action} ${changes(it.detail)}`, it.by]),
-  );
+  const text = [`Step ${count(shown.step)}`, ...notes.filter(Boolean)].join(", ");
+  function move(event) {
+    const chosen = checkpoints[event.target.value];
+    setQuery({ step: chosen === usual ? "" : chosen.step }, { replace: true });
+  }
+  return html`
+    <div class="row">
+      <label class="slider">Checkpoint
+        <input type="range" min="0" max=${checkpoints.length - 1} value=${checkpoints.indexOf(shown)}
+          aria-valuetext=${text} disabled=${checkpoints.length < 2} onInput=${move} />
+      </label>
+      <span id="checkpoint">${text}</span>
+      ${asked !== undefined && !pinned && html`<span class="warning">Step ${count(asked)} is no longer kept.</span>`}
+    </div>`;
 }

@@ -1,31 +1,22 @@
-import { token } from "../api.js";
-import { card, h, labelled } from "../dom.js";
+import { useTitle } from "../hooks.js";
+import { Field, Problem, html, useEffect, useRef } from "../view.js";
 
-export function signInPage(main, cause, then) {
-  const input = h("input", {
-    type: "password",
-    required: true,
-    pattern: "\\s*[\\w\\-]+\\s*",
-    size: 48,
-  });
-  const onsubmit = (event) => {
+export function SignInPage({ error, onToken }) {
+  const input = useRef();
+  useTitle("Sign in");
+  useEffect(() => input.current.focus(), []);
+  function submit(event) {
     event.preventDefault();
-    token.set(input.value.trim());
-    then();
-  };
-  main.replaceChildren(
-    card(
-      "Sign in",
-      h(
-        "p",
-        {},
-        "This server needs a token. Its operator makes one with ",
-        h("code", {}, "gradrail token create"),
-        ".",
-      ),
-      h("form.row", { onsubmit }, labelled("Token", input), h("button.primary", {}, "Sign in")),
-      h("p.error", { role: "alert" }, cause),
-    ),
-  );
-  input.focus();
+    onToken(input.current.value.trim());
+  }
+  return html`
+    <form class="card stack narrow" onSubmit=${submit}>
+      <h1>Sign in</h1>
+      <p>This server needs a token. Its operator makes one with <code>gradrail token create</code>.</p>
+      <${Field} label="Token">
+        <input ref=${input} type="password" required pattern=${"\\s*[\\w\\-]+\\s*"} />
+      <//>
+      <div><button class="primary">Sign in</button></div>
+      <${Problem} error=${error} />
+    </form>`;
 }

@@ -1,32 +1,38 @@
-import { get } from "../api.js";
-import { fill, h, jobLink, table } from "../dom.js";
+import { request } from "../api.js";
+import { usePoll, useTitle } from "../hooks.js";
+import { JobLink, Problem, Prose, Table, html } from "../view.js";
 
-export function workersPage(main) {
-  const list = h("section.card", {}, "Loading…");
-  main.append(h("h1", {}, "Workers"), list);
-  return async () => {
-    const workers = (await get("/workers")).items.map(({ last_seen_at, ...steady }) => steady);
-    fill(list, workers, () =>
-      workers.length
-        ? table(["Name", "Id", "Devices", "Job", "Pool", "Build"], workers.map(row))
-        : h(
-            "p",
-            {},
-            "No worker is connected. Start one with ",
-            h("code", {}, "gradrail worker"),
-            ".",
-          ),
-    );
-  };
+const HEADINGS = ["Name", "Devices", "Job", "Last seen", "Pool", "Build"];
+
+export function WorkersPage() {
+  useTitle("Workers");
+  const { data, error } = usePoll(async (signal) => {
+    const answer = await request("GET", "/workers", { signal });
+    // By the server's clock, since this machine's may be wrong.
+    return { now: new Date(answer.headers.get("Date")), ...(await answer.json()) };
+  }, []);
+  const rows = data?.items.map((worker) => ({ key: worker.id, cells: cells(worker, data.now) }));
+  return html`
+    <h1>Workers</h1>
+    <${Problem} error=${error} />
+    ${rows && html`
+      <section class="card">
+        ${rows.length
+          ? html`<${Table} headings=${HEADINGS} rows=${rows} />`
+          : html`<p>No worker is connected. Start one with <code>gradrail worker</code>.</p>`}
+      </section>`}`;
 }
 
-const row = (worker) => [
-  worker.name,
-  h("code", {}, worker.id),
-  `${worker.replicas} × ${worker.accelerator}${worker.allow_code ? ", runs code" : ""}`,
-  worker.job ? jobLink({ id: worker.job }) : withoutJob(worker),
-  worker.pool,
-  worker.build,
-];
-
-const withoutJob = ({ trouble }) => (trouble ? h("span.error", {}, `Unwell. ${trouble}`) : "idle");
+function cells(worker, now) {
+  const seconds = Math.max(Math.round((now - new Date(worker.last_seen_at)) / 1000), 0);
+  const unwell = html`<span class="error">Unwell. <${Prose} text=${worker.trouble} /></span>`;
+  const job = html`<${JobLink} job=${{ id: worker.job, name: worker.job_name }} />`;
+  return [
+    html`${worker.name} <code class="muted">${worker.id}</code>`,
+    `${worker.replicas} × ${worker.accelerator}${worker.allow_code ? ", runs code" : ""}`,
+    worker.job ? job : worker.trouble ? unwell : "idle",
+    html`<time class="whole" datetime=${worker.last_seen_at}>${seconds} s ago</time>`,
+    worker.pool,
+    worker.build,
+  ];
+}

@@ -1,101 +1,76 @@
 // Charts that share one range of steps. Zooming any of them asks the server for that range.
 
-import { button, card, h, labelled } from "../dom.js";
-import { MARKS, drawChart, purge } from "./chart.js";
+import { asStep, setQuery } from "../address.js";
+import { Button, Card, html, useEffect, useState } from "../view.js";
+import { MARKS, figureOf } from "./chart.js";
+import { Plot } from "./plot.js";
 
 const POINTS = 500;
-const LAST_STEP = 1e9;
+const LAST_STEP = 999_999_999;
 
-export function board(context, ...tools) {
-  const bound = () =>
-    h("input", {
-      type: "number",
-      min: 1,
-      max: LAST_STEP,
-      onchange: () => zoom(from.valueAsNumber, to.valueAsNumber),
-    });
-  const [from, to] = [bound(), bound()];
-  const usual = h("input", { type: "checkbox", onchange: () => context.refreshNow() });
-  const key = Object.values(MARKS).map(({ glyph, name, colour }) =>
-    h("span", {}, h("span", { style: `color: var(--${colour})` }, glyph), ` ${name}`),
-  );
-  const legend = h(
-    "div.row.muted",
-    {},
-    key,
-    h("span", {}, "✕ not finite"),
-    h("span", {}, "grey: superseded"),
-  );
-  const bar = h(
-    "div.row",
-    {},
-    labelled("Steps", from),
-    labelled("to", to),
-    button("Show all", () => zoom()),
-    labelled("Crop outliers", usual),
-    tools,
-    h("span.grow"),
-    legend,
-  );
-  const grid = h("div.columns");
-  const empty = h("p.card.muted", {}, "There are no steps to draw.");
-  const plots = new Map();
-  let range = [];
-  let drawnFor;
+function rangeOf(query) {
+  const range = [asStep(query.from), asStep(query.to)];
+  return range[0] > range[1] ? range.reverse() : range;
+}
 
-  function zoom(...ends) {
-    range = [Math.floor(ends[0]), Math.ceil(ends[1])].map((end) =>
-      isNaN(end) ? undefined : Math.min(Math.max(end, 1), LAST_STEP),
-    );
-    if (range[0] > range[1]) range.reverse();
-    [from.value, to.value] = range.map((end) => end ?? "");
-    context.refreshNow();
+export function windowOf(query) {
+  const [from_step, to_step] = rangeOf(query);
+  return { points: POINTS, from_step, to_step };
+}
+
+const bounded = (step) => (Number.isFinite(step) ? Math.min(Math.max(step, 1), LAST_STEP) : "");
+
+function zoom(change) {
+  if (change["xaxis.autorange"] || "xaxis.range[0]" in change) {
+    const [from, to] = [Math.floor(change["xaxis.range[0]"]), Math.ceil(change["xaxis.range[1]"])];
+    setQuery({ from: bounded(from), to: bounded(to) });
   }
+}
 
-  function plotFor(title) {
-    if (!plots.has(title)) {
-      const plot = h("div.chart", { role: "img", ariaLabel: `Chart: ${title}` });
-      plots.set(title, plot);
-      grid.append(card(title, plot));
-    }
-    return plots.get(title);
-  }
+/** The charts are drawn again only when `version` changes. They are null until they have come. */
+export function Board({ charts, query, version, tools, children }) {
+  const [range, isCropped] = [rangeOf(query), Boolean(query.crop)];
+  if (!charts) return null;
+  const hasMarks = charts.some((chart) => chart.marks);
+  return html`
+    <div class="stack">
+      <div class="row">
+        <${Range} range=${range} />
+        <label><input type="checkbox" checked=${isCropped}
+          onChange=${() => setQuery({ crop: isCropped ? "" : 1 }, { replace: true })} /> Crop outliers</label>
+        ${tools}
+        <span class="grow" />
+        ${hasMarks && html`
+          <div class="row muted">
+            ${Object.values(MARKS).map(({ glyph, name, colour }) =>
+              html`<span><span style=${{ color: `var(--${colour})` }}>${glyph}</span> ${name}</span>`)}
+            <span>grey: superseded</span>
+          </div>`}
+      </div>
+      ${children}
+      <div class="columns">
+        ${charts.map((chart) => html`
+          <${Card} key=${chart.title} title=${chart.title}>
+            <${Plot} class="chart" label="Chart: ${chart.title}" version=${[version, range, isCropped]}
+              figure=${() => figureOf({ ...chart, isCropped }, range)} onRelayout=${zoom} />
+          <//>`)}
+      </div>
+      ${!charts.length && html`<p class="card muted">There are no steps in this range.</p>`}
+    </div>`;
+}
 
-  function drop(title) {
-    purge(plots.get(title));
-    plots.get(title).parentElement.remove();
-    plots.delete(title);
-  }
-
-  /** Does nothing if `version` is as before, or while the reader is dragging out a range. */
-  async function draw(charts, version) {
-    const now = JSON.stringify([version, usual.checked, document.documentElement.dataset.theme]);
-    if (now === drawnFor || document.querySelector(".dragcover") || context.signal.aborted) return;
-    [...plots.keys()]
-      .filter((title) => !charts.some((chart) => chart.title === title))
-      .forEach(drop);
-    [empty.hidden, legend.hidden] = [
-      charts.length > 0,
-      !charts.some((chart) => chart.marks.length),
-    ];
-    bar.hidden = !charts.length && !range.some(Boolean);
-    charts.forEach((chart) => plotFor(chart.title)); // all first, so that each is drawn at its width
-    for (const chart of charts)
-      await drawChart(
-        plotFor(chart.title),
-        { ...chart, usual: usual.checked },
-        range,
-        zoom,
-        context.signal,
-      );
-    drawnFor = now;
-  }
-
-  addEventListener("theme", () => context.refreshNow(), { signal: context.signal });
-  context.signal.addEventListener("abort", () => [...plots.values()].forEach(purge));
-  return {
-    element: h("div.stack", {}, bar, grid, empty),
-    query: () => ({ points: POINTS, from_step: range[0], to_step: range[1] }),
-    draw,
-  };
+/** One end is typed before the other, so ends that are out of order wait, and are not swapped. */
+function Range({ range }) {
+  const [ends, setEnds] = useState(range);
+  useEffect(() => setEnds(range), range);
+  const isReversed = ends[0] > ends[1];
+  const apply = () => isReversed || setQuery({ from: bounded(ends[0]), to: bounded(ends[1]) });
+  const input = (place) => html`
+    <input type="number" min="1" max=${LAST_STEP} value=${ends[place] ?? ""} onChange=${apply}
+      onInput=${({ target }) => setEnds(ends.with(place, target.value ? Math.round(target.valueAsNumber) : undefined))} />`;
+  return html`
+    <label>Steps ${input(0)}</label>
+    <label>to ${input(1)}</label>
+    <${Button} onClick=${() => (setEnds([undefined, undefined]), setQuery({ from: "", to: "" }))}>Show all<//>
+    <span class="warning" role="status">${isReversed && "The first step is after the last."}</span>`;
 }

@@ -1,175 +1,108 @@
-// One chart, drawn by plotly: each line's mean, the band from its minimum to its maximum, and marks.
+// One chart's figure: each line's mean, the band from its minimum to its maximum, and marks.
 
-import { ApiError } from "../api.js";
-import { h } from "../dom.js";
+import { count } from "../format.js";
+import { colour, plain } from "./plot.js";
 
 export const MARKS = {
-  critical: {
-    name: "critical alert",
-    glyph: "▼",
-    symbol: "triangle-down",
-    colour: "critical",
-    rule: true,
-  },
+  critical: { name: "critical alert", glyph: "▼", symbol: "triangle-down", colour: "critical", rule: true },
   warning: { name: "warning", glyph: "▽", symbol: "triangle-down-open", colour: "warning" },
-  rollback: {
-    name: "rollback",
-    glyph: "◀",
-    symbol: "triangle-left",
-    colour: "warning",
-    rule: true,
-  },
+  rollback: { name: "rollback", glyph: "◀", symbol: "triangle-left", colour: "warning", rule: true },
   tuning: { name: "tuning", glyph: "◆", symbol: "diamond", colour: "accent", rule: true },
-  checkpoint: { name: "checkpoint", glyph: "●", symbol: "circle", colour: "good", height: 0.2 },
+  broken: { name: "not finite", glyph: "✕", symbol: "x", colour: "critical" },
+  checkpoint: { name: "checkpoint", glyph: "●", symbol: "circle", colour: "good" },
 };
-export const CONFIG = {
-  displayModeBar: false,
-  responsive: true,
-  showTips: false,
-  doubleClick: "autosize",
-};
-let loading;
+const SERIES = 16;
+const LANE_SHARE = 0.045;
 
-export const colour = (name) =>
-  getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
-export const palette = () => colour("series").split(" ");
-export const purge = (plot) => window.Plotly?.purge(plot);
-
-// plotly reads a few tags, such as links, in any text that it is given.
-export const plain = (text) =>
-  text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
-const wrapped = (text) =>
-  text
-    .match(/\S.{0,44}(?=\s|$)|\S{45}/g)
-    .map(plain)
-    .join("<br>");
-const middle = (bucket) => (bucket.step + bucket.last_step) / 2;
-
-export function plotly() {
-  loading ??= new Promise((onload, fail) => {
-    const onerror = () => {
-      loading = null;
-      fail(new ApiError(0, "The chart library did not arrive."));
-    };
-    document.head.append(h("script", { src: "static/plotly.min.js", onload, onerror }));
-  });
-  return loading.then(() => window.Plotly);
-}
-
-export async function drawChart(plot, chart, range, zoom, signal) {
-  const library = await plotly();
-  if (signal.aborted) return;
-  const colours = palette();
+export function figureOf({ lines, marks = [], isBanded = true, ...look }, range) {
+  const superseded = lines.flatMap(supersededLines);
+  const all = within([...marks, ...[...superseded, ...lines].flatMap(brokenMarks)], range);
+  const lanes = Object.keys(MARKS).filter((kind) => all.some((mark) => mark.kind === kind));
   const traces = [
-    ...markTraces(chart.marks, range),
-    ...chart.lines.flatMap(supersededTraces),
-    ...chart.lines.flatMap((line, place) => lineTraces(line, colours[place % colours.length])),
+    ...lanes.map((kind, lane) => laneTrace(kind, all, lane)),
+    ...superseded.flatMap((line) => lineTraces(line, colour("stale"), isBanded)),
+    ...lines.flatMap((line, n) => lineTraces(line, colour(`series-${(line.place ?? n) % SERIES}`), isBanded)),
   ];
-  const isNew = !plot.data;
-  await library.react(plot, traces, layout(chart, range), CONFIG);
-  if (isNew && !signal.aborted) {
-    plot.on("plotly_relayout", (change) => {
-      if (change["xaxis.autorange"] || "xaxis.range[0]" in change)
-        zoom(change["xaxis.range[0]"], change["xaxis.range[1]"]);
-    });
-  }
+  return [traces, layout({ ...look, lines, marks: all }, lanes.length, range, traces)];
 }
 
-function lineTraces({ name, metric, buckets }, shade, stale = false) {
+/** An evaluation stands at its own step, and a bucket of training steps at its middle one. */
+const stepOf = (bucket, metric) => bucket[metric].step ?? Math.floor((bucket.step + bucket.last_step) / 2);
+const isThreshold = (metric) => metric.endsWith("clip_threshold");
+const within = (marks, [from = 0, to = Infinity]) => marks.filter(({ step }) => step >= from && step <= to);
+
+function lineTraces({ name, metric, buckets, isStale }, shade, isBanded) {
   const own = buckets.filter((bucket) => bucket[metric]);
-  const [x, column] = [own.map(middle), (field) => own.map((bucket) => bucket[metric][field])];
-  const quiet = {
-    x,
-    mode: "lines",
-    showlegend: false,
-    hoverinfo: "skip",
-    legendgroup: metric,
-    connectgaps: true,
-  };
-  const isThreshold = metric.endsWith("clip_threshold");
-  const edge = { color: `${shade}88`, width: 0.75 };
-  // An infinite threshold only says that there is none.
-  const broken = isThreshold ? [] : own.filter((bucket) => bucket[metric].non_finite);
+  const [x, column] = [own.map((it) => stepOf(it, metric)), (field) => own.map((it) => it[metric][field])];
+  const isRange = (it) => it.step < it.last_step && !it[metric].step;
+  const text = own.map((it, n) => (isRange(it) ? `mean of steps ${count(it.step)} to ${count(it.last_step)}` : `step ${count(x[n])}`));
+  const edge = { x, mode: "lines", showlegend: false, hoverinfo: "skip", legendgroup: metric, connectgaps: true };
+  const line = { color: `${shade}88`, width: 0.75 };
   const band = [
-    { ...quiet, y: column("min"), line: edge },
-    {
-      ...quiet,
-      y: column("max"),
-      line: edge,
-      fill: "tonexty",
-      fillcolor: `${shade}30`,
-      meta: "max",
-    },
+    { ...edge, line, y: column("min") },
+    { ...edge, line, y: column("max"), fill: "tonexty", fillcolor: `${shade}30` },
   ];
-  return [
-    ...(isThreshold ? [] : band),
-    {
-      x,
-      y: column("mean"),
-      name: plain(stale ? `${name} (superseded)` : name),
-      mode: own.length < 40 ? "lines+markers" : "lines",
-      line: { color: shade, width: 1.5, dash: isThreshold ? "dash" : "solid" },
-      marker: { size: 4 },
-      legendgroup: metric,
-      showlegend: !stale,
-      hoverinfo: "x+y+name",
-    },
-    onTheRail(
-      broken.map((bucket) => ({
-        step: middle(bucket),
-        text: `${name}: ${bucket[metric].non_finite.join(", ")}`,
-      })),
-      "x",
-      stale ? shade : colour("critical"),
-      0.2,
-    ),
-  ];
+  const mean = {
+    x,
+    y: column("mean"),
+    text,
+    name: plain(isStale ? `${name} (superseded)` : name),
+    mode: own.length < 40 ? "lines+markers" : "lines",
+    line: { color: shade, width: 1.5, dash: isThreshold(metric) ? "dash" : "solid" },
+    marker: { size: 5 },
+    legendgroup: metric,
+    showlegend: !isStale,
+    hovertemplate: "%{y:.4~g}, %{text}",
+  };
+  return [...(isBanded && !isThreshold(metric) ? band : []), mean];
 }
 
-function supersededTraces({ superseded = [], ...line }) {
-  const attempts = [...new Set(superseded.map((bucket) => bucket.attempt))];
-  return attempts.flatMap((attempt) =>
-    lineTraces(
-      { ...line, buckets: superseded.filter((bucket) => bucket.attempt === attempt) },
-      colour("stale"),
-      true,
-    ),
-  );
+function supersededLines({ superseded = [], ...line }) {
+  const attempts = Map.groupBy(superseded, (bucket) => bucket.attempt).values();
+  return [...attempts].map((buckets) => ({ ...line, buckets, isStale: true }));
 }
 
-const within = (marks, [from = 0, to = Infinity]) =>
-  marks.filter(({ step }) => step >= from && step <= to);
+/** An infinite threshold only says that there is none. */
+const brokenMarks = ({ name, metric, buckets, isStale }) =>
+  buckets
+    .filter((bucket) => bucket[metric]?.non_finite && !isThreshold(metric))
+    .map((bucket) => ({
+      kind: "broken",
+      step: stepOf(bucket, metric),
+      text: `${name}: ${bucket[metric].non_finite.join(", ")}${isStale ? " (superseded)" : ""}`,
+    }));
 
-const markTraces = (marks, range) =>
-  Object.entries(MARKS).map(([kind, look]) =>
-    onTheRail(
-      within(marks, range).filter((mark) => mark.kind === kind),
-      look.symbol,
-      colour(look.colour),
-      look.height ?? 0.8,
-    ),
-  );
+const wrapped = (text) =>
+  (text.replaceAll("`", "").match(/\S.{0,44}(?=\s|$)|\S{45}/g) ?? []).map(plain).join("<br>");
 
-/** Marks stand on an axis of their own, from 0 to 1, so that they have no say in the scale. */
-const onTheRail = (marks, symbol, color, height) => ({
-  x: marks.map(({ step }) => step),
-  y: marks.map(() => height),
-  yaxis: "y2",
-  mode: "markers",
-  marker: { symbol, color, size: 8 },
-  hovertext: marks.map(({ text }) => wrapped(text)),
-  hoverinfo: "text",
-  showlegend: false,
-  cliponaxis: false,
-});
+/** Each kind has a lane above the curves, and marks of one kind at one step share a label. */
+function laneTrace(kind, marks, lane) {
+  const byStep = Map.groupBy(marks.filter((mark) => mark.kind === kind), ({ step }) => step);
+  return {
+    x: [...byStep.keys()],
+    y: [...byStep.keys()].map(() => lane),
+    yaxis: "y2",
+    mode: "markers",
+    marker: { symbol: MARKS[kind].symbol, color: colour(MARKS[kind].colour), size: 8 },
+    hovertext: [...byStep.values()].map((own) => own.map(({ text }) => wrapped(text)).join("<br><br>")),
+    hoverinfo: "text",
+    showlegend: false,
+    cliponaxis: false,
+    meta: kind,
+  };
+}
+
+const sortedMeans = ({ metric, buckets }, log) =>
+  buckets
+    .map((bucket) => bucket[metric]?.mean ?? NaN)
+    .map(log ? Math.log10 : Number)
+    .filter(Number.isFinite)
+    .sort((a, b) => a - b);
 
 /** One spike can flatten a whole curve. This leaves out the highest and lowest 2% of its means. */
 function usualRange(lines, log) {
-  const ends = lines.flatMap(({ metric, buckets }) => {
-    const means = buckets
-      .map((bucket) => bucket[metric]?.mean ?? NaN)
-      .map(log ? Math.log10 : Number);
-    const sorted = means.filter(Number.isFinite).sort((a, b) => a - b);
+  const ends = lines.flatMap((line) => {
+    const sorted = sortedMeans(line, log);
     const outliers = Math.floor(sorted.length / 50);
     return sorted.length ? [sorted.at(outliers), sorted.at(-1 - outliers)] : [];
   });
@@ -177,13 +110,15 @@ function usualRange(lines, log) {
   return low < high && { range: [low - (high - low) / 8, high + (high - low) / 8] };
 }
 
-function layout({ log, usual, marks, lines, legend = lines.length > 1 }, range) {
-  const axis = {
-    gridcolor: colour("line"),
-    zerolinecolor: colour("stale"),
-    automargin: true,
-    exponentformat: "SI",
-  };
+/** plotly gives a constant an axis from 1 below it to 1 above, on which a small one looks like 0. */
+function constantRange(values, log) {
+  const [first] = values;
+  const isConstant = first && values.every((value) => Math.abs(value - first) <= 1e-6 * Math.abs(first));
+  return isConstant && !log && { range: [0, 2 * first].sort((a, b) => a - b) };
+}
+
+function layout({ log, isCropped, marks, lines, isKeyed = lines.length > 1 }, lanes, range, traces) {
+  const axis = { gridcolor: colour("line"), zerolinecolor: colour("stale"), automargin: true };
   const rule = ({ kind, step }) => ({
     type: "line",
     x0: step,
@@ -194,13 +129,15 @@ function layout({ log, usual, marks, lines, legend = lines.length > 1 }, range) 
     layer: "below",
     line: { color: colour(MARKS[kind].colour), width: 1, dash: "dot" },
   });
-  const isBounded = range[0] < range[1];
+  const steps = traces.flatMap(({ x }) => [x[0], x.at(-1)]).filter(Number.isFinite);
+  const [from = Math.min(...steps), to = Math.max(...steps)] = range;
+  const values = traces.filter(({ yaxis }) => !yaxis).flatMap(({ y }) => y).filter(Number.isFinite);
+  const positive = values.filter((value) => value > 0).sort((a, b) => a - b);
+  const decades = Math.log10(positive.at(-1) / positive[0]);
+  const top = 1 - LANE_SHARE * lanes;
   return {
-    margin: { l: 44, r: 8, t: 6, b: 22 },
-    paper_bgcolor: "transparent",
-    plot_bgcolor: "transparent",
-    font: { color: colour("muted"), family: "system-ui, sans-serif", size: 11 },
-    showlegend: legend,
+    margin: { l: 44, r: 12, t: 6, b: 22 },
+    showlegend: isKeyed,
     legend: { orientation: "h", y: -0.12, uirevision: "kept" },
     hovermode: "closest",
     hoverlabel: { namelength: -1 },
@@ -209,20 +146,20 @@ function layout({ log, usual, marks, lines, legend = lines.length > 1 }, range) 
       ...axis,
       anchor: "y",
       zeroline: false,
-      exponentformat: "none",
-      ...(isBounded ? { range: [...range] } : { autorange: true }),
+      tickformat: ",d",
+      ...(to - from < 10 && { dtick: 1 }),
+      ...(range[0] < range[1] ? { range: [...range] } : { autorange: true }),
     },
     yaxis: {
       ...axis,
       type: log ? "log" : "linear",
+      tickformat: "~g", // without one, a log axis labels 20 as 2
+      ...(log && !isCropped && decades > 0.7 && decades < 2.5 && { dtick: "D2" }), // 1, 2 and 5
       fixedrange: true,
-      domain: [0, 0.88],
-      ...(usual && usualRange(lines, log)),
+      domain: [0, top - 0.01],
+      ...(constantRange(values, log) || (isCropped && usualRange(lines, log))),
     },
-    yaxis2: { domain: [0.89, 1], range: [0, 1], visible: false, fixedrange: true },
-    shapes: within(marks, range)
-      .filter(({ kind }) => MARKS[kind].rule)
-      .slice(-50)
-      .map(rule),
+    yaxis2: { domain: [Math.min(top, 0.995), 1], range: [lanes - 0.5, -0.5], visible: false, fixedrange: true },
+    shapes: marks.filter(({ kind }) => MARKS[kind].rule).slice(-50).map(rule),
   };
 }

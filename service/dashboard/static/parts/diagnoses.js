@@ -1,95 +1,80 @@
 // The diagnoses of a job's incidents, and a form that has any other step replayed.
 
-import { follower, request } from "../api.js";
-import { badge, button, card, fill, h, labelled, table } from "../dom.js";
+import { jobPath, pause, request } from "../api.js";
 import { count, isFinished, number, percent } from "../format.js";
+import { useAction, useSession } from "../hooks.js";
+import { Badge, Button, Card, Problem, Prose, Table, html, numbered, useEffect, useRef } from "../view.js";
 
-const MOST_SHOWN = 50;
-const pause = (ms) => new Promise((done) => setTimeout(done, ms));
+export function Diagnoses({ job, incidents, refresh }) {
+  const [{ canWrite }, replay, exclusion, path] = [useSession(), useAction(), useAction(), jobPath(job.id)];
 
-export function diagnoses(path, context) {
-  const incidents = [];
-  const list = h("div.stack");
-  const answer = h("div", { role: "status" });
-  const step = h("input", { type: "number", min: 0, required: true });
-  const ask = button("Explain", null, { type: "submit" });
-  const form = h("form.row", { onsubmit: explain }, labelled("Step", step), ask);
-
-  async function explain(event) {
+  function explain(event) {
     event.preventDefault();
-    const wanted = step.valueAsNumber;
-    ask.disabled = true;
-    try {
-      let reply = await request("POST", `${path}/diagnoses`, { body: { step: wanted } });
-      while (reply.status === 202 && !context.signal.aborted) {
-        answer.replaceChildren(h("p.muted", {}, (await reply.json()).detail));
+    const step = Number(new FormData(event.target).get("step"));
+    replay.run(async (signal, tell) => {
+      let reply = await request("POST", `${path}/diagnoses`, { body: { step }, signal });
+      while (reply.status === 202) {
+        tell((await reply.json()).detail);
         await pause(500);
-        reply = await request("GET", `${path}/diagnoses/${wanted}`);
+        reply = await request("GET", `${path}/diagnoses/${step}`, { signal });
       }
-      if (reply.status === 200) answer.replaceChildren(entry(await reply.json(), true));
-    } catch (error) {
-      answer.replaceChildren(h("p.error", {}, error.message));
-    }
-    ask.disabled = false;
-  }
-
-  /** Opens the newest diagnosis of that step, and scrolls to it. */
-  function reveal(wanted) {
-    const found = list.querySelector(`[data-step="${wanted}"]`);
-    if (!found) return;
-    found.open = true;
-    found.firstChild.focus();
-    found.scrollIntoView({ block: "center" });
+      return reply.json();
+    });
   }
 
   /** A button that adds a diagnosis's culprits to `data.exclude`, if any is not there yet. */
-  function excluder(job, { cause, examples }) {
+  function excluder({ cause, examples }) {
     const excluded = job.spec.data.exclude ?? [];
     const added = examples.map(({ index }) => index).filter((index) => !excluded.includes(index));
-    const exclude = () =>
-      request("PATCH", `${path}/spec`, { body: { data: { exclude: [...excluded, ...added] } } })
-        .then(context.refreshNow)
-        .catch((error) => answer.replaceChildren(h("p.error", {}, error.message)));
-    const isOfUse = cause === "data" && added.length > 0 && !isFinished(job);
-    return isOfUse && button("Train on without these examples", exclude);
+    const body = { data: { exclude: [...excluded, ...added] } };
+    const exclude = () => exclusion.run(() => request("PATCH", `${path}/spec`, { body }).then(refresh));
+    const isOfUse = canWrite && cause === "data" && added.length > 0 && !isFinished(job);
+    return isOfUse && html`<${Button} onClick=${exclude}>Train on without these examples<//>`;
   }
 
-  const show = (job) =>
-    fill(list, [incidents.length, job.spec.data.exclude, isFinished(job)], () =>
-      incidents.length
-        ? incidents
-            .slice(-MOST_SHOWN)
-            .reverse()
-            .map((diagnosis, place) => entry(diagnosis, !place, excluder(job, diagnosis)))
-        : h("p.muted", {}, "It has had no incident."),
-    );
-
-  return {
-    element: Object.assign(card("Diagnoses", list, form, answer), { id: "diagnoses" }),
-    refresh: follower(`${path}/diagnoses`, incidents),
-    steps: () => incidents.map((diagnosis) => diagnosis.step),
-    reveal,
-    show,
-  };
+  const entries = incidents.map((it) => html`
+    <${Entry} key=${it} ...${it} isOpen=${it === incidents.at(-1)}>${excluder(it)}<//>`);
+  return html`
+    <${Card} title="Diagnoses" id="diagnoses">
+      <div class="stack">
+        ${entries.length ? entries.reverse() : html`<p class="muted">It has had no incident.</p>`}
+        <${Problem} error=${exclusion.error} />
+        ${job.spec.privacy
+          ? html`<p class="muted">A private job's batches are secret, so no step can be replayed.</p>`
+          : canWrite && job.step > 0 && html`
+            <form class="row" onSubmit=${explain}>
+              <label>Step <input name="step" type="number" min="0" required /></label>
+              <button>Explain</button>
+            </form>`}
+        <p role="status" class="muted">${replay.note}</p>
+        <${Problem} error=${replay.error} />
+        ${replay.result && html`<${Entry} ...${replay.result} isOpen />`}
+      </div>
+    <//>`;
 }
 
-function entry({ step, network, cause, layer, examples, layers, message }, open, action) {
-  const title = [`Step ${count(step)} `, badge(cause), layer && ` ${network}/${layer}`];
+/** Opens the newest diagnosis of that step, and scrolls to it. */
+export function reveal(step) {
+  const found = document.querySelector(`#diagnoses [data-step="${step}"]`);
+  found.open = true;
+  found.firstChild.focus();
+  found.scrollIntoView({ block: "center" });
+}
+
+function Entry({ step, network, cause, layer, examples, layers, message, isOpen, children }) {
+  const element = useRef();
+  useEffect(() => void (element.current.open = isOpen), []); // after that, it is the reader's
   const byExample = examples.map((it) => [it.index, it.source, number(it.grad_norm)]);
   const byLayer = layers.map((it) => [it.name, number(it.grad_norm), percent(it.share)]);
-  const element = h(
-    "details",
-    { open },
-    h("summary", {}, title),
-    h("p", {}, message),
-    h(
-      "div.columns",
-      {},
-      examples.length > 0 && table(["Index", "Example", "Gradient norm"], byExample),
-      layers.length > 0 && table(["Layer", "Gradient norm", "Share"], byLayer),
-    ),
-    action,
-  );
-  element.dataset.step = step;
-  return element;
+  const table = (headings, rows) => rows.length > 0 && html`<${Table} headings=${headings} rows=${numbered(rows)} />`;
+  return html`
+    <details ref=${element} data-step=${step}>
+      <summary>Step ${count(step)} <${Badge}>${cause}<//>${layer && ` ${network}/${layer}`}</summary>
+      <p><${Prose} text=${message} /></p>
+      <div class="columns">
+        ${table(["Index", "Example", "Gradient norm"], byExample)}
+        ${table(["Layer", "Gradient norm", "Share"], byLayer)}
+      </div>
+      ${children}
+    </details>`;
 }

@@ -1,9 +1,10 @@
 // Each layer's statistics over the steps, and a classifier's confusion matrix.
 
-import { blob, get } from "../api.js";
-import { card, h, labelled, options } from "../dom.js";
+import { get, jobPath } from "../api.js";
 import { count, number } from "../format.js";
-import { CONFIG, colour, plain, plotly, purge } from "./chart.js";
+import { asJson, useCheckpointFile, usePoll } from "../hooks.js";
+import { Card, Select, html, useRef, useState } from "../view.js";
+import { Plot, colour, plain } from "./plot.js";
 
 const POINTS = 200;
 const STATISTICS = [
@@ -13,31 +14,30 @@ const STATISTICS = [
 ];
 const MOST_CLASSES = 100;
 
-export function layerMap(path, context) {
-  const choice = h("select", { onchange: () => context.refreshNow() }, options(STATISTICS));
-  const plot = canvas("Heat map of the layers", context);
-  const element = card("Layers", labelled("Show", choice), plot);
-  let samples, fetchedFor, drawnFor;
+export function LayerMap({ job }) {
+  const [[statistic, setStatistic], last] = [useState("grad_norm"), useRef({})];
+  const { data: samples } = usePoll(async (signal) => {
+    if (last.current.at !== job.updated_at) {
+      const { items } = await get(`${jobPath(job.id)}/layers`, { points: POINTS }, signal);
+      last.current = { at: job.updated_at, items };
+    }
+    return last.current.items;
+  }, []);
+  if (!samples?.length) return null;
+  const names = Object.keys(samples[0].layers);
 
-  async function update(job) {
-    if (fetchedFor !== job.updated_at) samples = (await get(`${path}/layers`, { points: POINTS })).items;
-    fetchedFor = job.updated_at;
-    element.hidden = !samples.length;
-    const now = JSON.stringify([job.attempt, samples.at(-1)?.step, choice.value, theme()]);
-    if (element.hidden || now === drawnFor) return;
-    const names = Object.keys(samples[0].layers);
-    const values = names.map((name) => samples.map(({ layers }) => layers[name][choice.value]));
-    const isLog = choice.value !== "share";
+  function figure() {
+    const values = names.map((name) => samples.map(({ layers }) => layers[name][statistic]));
+    const isLog = statistic !== "share";
     const x = samples.map(({ step }) => step);
-    const tip = (value, row, column) =>
-      `${plain(names[row])}<br>step ${count(x[column])}: ${number(value)}`;
+    const tip = (value, row, column) => `${plain(names[row])}<br>step ${count(x[column])}: ${number(value)}`;
     const cells = (look) => values.map((own, row) => own.map((it, column) => look(it, row, column)));
     const shown = { x, y: names.map(plain), text: cells(tip) };
     const finite = {
       ...shown,
       z: cells((it) => (typeof it !== "number" ? null : isLog ? Math.log10(it) : it)),
       colorscale: "Viridis",
-      colorbar: { thickness: 10, tickprefix: isLog ? "1e" : "", ...(isLog && { dtick: 1 }) },
+      colorbar: { thickness: 10, ...(isLog && logTicks(values.flat())) },
     };
     const broken = {
       ...shown,
@@ -45,34 +45,24 @@ export function layerMap(path, context) {
       colorscale: [0, 1].map((end) => [end, colour("critical")]),
       showscale: false,
     };
-    await draw(plot, [finite, broken], names.length, {}, {}, context);
-    drawnFor = now;
+    return heatMap([finite, broken], { tickformat: ",d", ...(x.length < 4 && { tickvals: x }) }, {});
   }
 
-  element.hidden = true;
-  return { element, update };
+  const choice = html`<${Select} aria-label="Statistic" value=${statistic} options=${STATISTICS} onPick=${setStatistic} />`;
+  return html`
+    <${Card} title="Layers" tools=${choice}>
+      <${Plot} label="Heat map of the layers" style=${heightFor(names.length)} figure=${figure}
+        version=${[job.attempt, samples.at(-1).step, statistic]} />
+    <//>`;
 }
 
-export function confusionMap(path, context) {
-  const plot = canvas("Confusion matrix", context);
-  const caption = h("p.muted");
-  const element = card("Confusion matrix", plot, caption);
-  let drawnFor;
+export function ConfusionMap({ job, checkpoints, shown }) {
+  const checkpoint = checkpoints.findLast(({ step, files }) => step <= shown.step && files["confusion.json"]);
+  const file = useCheckpointFile(job, checkpoint, "confusion.json", asJson);
+  const { classes = [], counts } = file?.content ?? {};
+  if (!classes.length || classes.length > MOST_CLASSES) return null;
 
-  async function update(job, checkpoints) {
-    const upTo = checkpoints.filter(({ step }) => step <= (job.result?.step ?? Infinity));
-    const checkpoint = upTo.findLast(({ files }) => files["confusion.json"]);
-    const now = JSON.stringify([checkpoint?.id, theme()]);
-    if (now === drawnFor) return;
-    const file =
-      checkpoint &&
-      (await blob(`${path}/files/confusion.json`, { step: checkpoint.step }).catch((error) => {
-        if (![404, 410].includes(error.status)) throw error; // else it was dropped just now
-      }));
-    const { classes = [], counts } = file ? JSON.parse(await file.text()) : {};
-    element.hidden = !classes.length || classes.length > MOST_CLASSES;
-    drawnFor = now;
-    if (element.hidden) return;
+  function figure() {
     const names = classes.map(plain);
     const total = (row) => row.reduce((sum, cell) => sum + cell, 0) || 1;
     const trace = {
@@ -87,39 +77,34 @@ export function confusionMap(path, context) {
       colorscale: [colour("card"), colour("accent")].map((shade, end) => [end, shade]),
       showscale: false,
     };
-    caption.textContent = `Held-out examples at step ${count(checkpoint.step)}, shaded by their share of the row.`;
-    const across = { type: "category", title: { text: "Predicted" } };
-    await draw(plot, [trace], classes.length, across, { title: { text: "True" } }, context);
+    return heatMap([trace], { type: "category", title: { text: "Predicted" } }, { title: { text: "True" } });
   }
 
-  element.hidden = true;
-  return { element, update };
+  return html`
+    <${Card} title="Confusion matrix">
+      <${Plot} label="Confusion matrix" style=${heightFor(classes.length)} figure=${figure} version=${file} />
+      <p class="muted">Held-out examples at step ${count(file.step)}, shaded by their share of the row.</p>
+    <//>`;
 }
 
-const theme = () => document.documentElement.dataset.theme;
-
-function canvas(ariaLabel, context) {
-  const plot = h("div.heat-map", { role: "img", ariaLabel });
-  context.signal.addEventListener("abort", () => purge(plot));
-  return plot;
+/** The colours stand for logarithms, and the labels for the values themselves. */
+function logTicks(values) {
+  const sorted = values.filter((it) => typeof it === "number" && it > 0).sort((a, b) => a - b);
+  const [low, high] = [sorted[0], sorted.at(-1)].map(Math.log10);
+  const tickvals = [0.05, 0.35, 0.65, 0.95].map((share) => low + share * (high - low));
+  return { tickvals, ticktext: tickvals.map((it) => number(10 ** it, 2)) };
 }
 
-async function draw(plot, traces, rows, across, down, context) {
-  const library = await plotly();
-  if (context.signal.aborted) return;
+const heightFor = (rows) => ({ height: `${Math.min(Math.max(60 + 18 * rows, 180), 900)}px` });
+
+function heatMap(traces, across, down) {
   const axis = { automargin: true, fixedrange: true, showgrid: false, zeroline: false };
-  plot.style.height = `${Math.min(Math.max(60 + 18 * rows, 180), 900)}px`;
-  await library.react(
-    plot,
+  return [
     traces.map((trace) => ({ type: "heatmap", hoverinfo: "text", hoverongaps: false, ...trace })),
     {
       margin: { l: 8, r: 8, t: 6, b: 22 },
-      paper_bgcolor: "transparent",
-      plot_bgcolor: "transparent",
-      font: { color: colour("muted"), family: "system-ui, sans-serif", size: 11 },
       xaxis: { ...axis, ...across },
       yaxis: { ...axis, ...down, type: "category", autorange: "reversed" },
     },
-    CONFIG,
-  );
+  ];
 }

@@ -1,54 +1,60 @@
 // A job at a glance.
 
-import { badge, h, jobLink } from "../dom.js";
-import { count, number, time } from "../format.js";
+import { linkTo } from "../address.js";
+import { changes, count, counted, number, time } from "../format.js";
+import { Badge, JobLink, Prose, html } from "../view.js";
 
-export const progress = (job) =>
-  h(
-    "span.whole",
-    {},
-    h("progress", { max: job.spec.steps, value: job.step, ariaLabel: "Steps" }),
-    ` ${count(job.step)} / ${count(job.spec.steps)}`,
-  );
+export const Progress = ({ job }) => html`
+  <span class="whole">
+    <progress max=${job.spec.steps} value=${job.step} aria-label="Steps" />
+    ${` ${count(job.step)} / ${count(job.spec.steps)}`}
+  </span>`;
 
-export const verdictBadge = ({ verdict }) => verdict.status !== "unknown" && badge(verdict.status);
+export const States = ({ job: { state, verdict } }) =>
+  html`<${Badge}>${state}<//> ${verdict.status !== "unknown" && html`<${Badge}>${verdict.status}<//>`}`;
 
-export function summary(job) {
+export function Summary({ job }) {
+  const { verdict } = job;
+  // A model is `good` once it beats the trivial one, which may still be a long way from usable.
+  const poor = verdict.status === "good" ? job.scores.filter(({ rating }) => rating === "poor") : [];
+  const isEarlier = verdict.step !== null && verdict.step < (job.result?.step ?? job.step);
+  return html`
+    <div class="row">
+      <h1>${job.name ?? job.id}</h1>
+      <${States} job=${job} />
+      <code class="muted">${job.id}</code>
+    </div>
+    <p id="verdict" class="verdict ${poor.length ? "doubtful" : verdict.status}">
+      ${isEarlier && `At step ${count(verdict.step)}: `}<${Prose} text=${verdict.message} />
+      ${poor.map((it) => ` But its ${it.name.replace("eval/", "")} is poor: ${number(it.value, 2)}, where ${it.good} is good.`)}
+    </p>
+    ${job.reason && html`<p class=${job.state === "failed" ? "failed" : ""}><${Prose} text=${job.reason} /></p>`}
+    <dl>
+      ${Object.entries(facts(job))
+        .filter(([, value]) => value)
+        .map(([name, value]) => html`<div key=${name}><dt>${name}</dt><dd>${value}</dd></div>`)}
+    </dl>`;
+}
+
+function facts(job) {
   const { spec, latest } = job;
-  const facts = {
-    Step: progress(job),
+  const [origin, privacy] = [spec.init_from, spec.privacy];
+  return {
+    Step: html`<${Progress} job=${job} />`,
     Task: `${spec.task}, ${spec.model.architecture}`,
-    "Code digest": spec.code && h("code", { title: spec.code.dataset }, spec.code.dataset.slice(0, 12)),
-    "Step time": latest.step_ms && `${number(latest.step_ms)} ms`,
-    Attempt: job.attempt,
-    Workers: job.workers.join(", "),
-    "Device hours": job.device_hours && number(job.device_hours),
-    "ε spent": spec.privacy && `${number(job.epsilon_spent)} of ${spec.privacy.epsilon}`,
-    Result: job.result && `step ${count(job.result.step)}`,
+    "Code digest": spec.code && html`<code title=${spec.code.dataset}>${spec.code.dataset.slice(0, 12)}</code>`,
+    "Step time": latest.step_ms && `${number(latest.step_ms, 3)} ms`,
+    Attempt: job.attempt > 1 && job.attempt,
+    Hosts: spec.resources.hosts > 1 && spec.resources.hosts,
+    Workers: job.workers.length && html`<a href="#/workers">${job.workers.join(", ")}</a>`,
+    "Device hours": job.device_hours && number(job.device_hours, 2),
+    "ε spent": privacy && `${number(job.epsilon_spent, 3)} of ${privacy.epsilon}, at δ ${number(privacy.delta)}`,
+    "Learning rates and thresholds":
+      job.backoff !== 1 && `${number(job.backoff)} × the spec's, after ${counted(job.rollbacks, "rollback")}`,
     "Published as": job.published && spec.publish_as,
-    "Forked from": spec.init_from && jobLink({ id: spec.init_from.job }),
-    Sweep: job.group && h("a", { href: `#/compare?jobs=${job.group}`, id: "sweep" }, job.group),
+    "Forked from": origin && html`<${JobLink} job=${{ id: origin.job }} /> at step ${count(origin.step)}`,
+    Sweep: job.group && html`<a href=${linkTo("/compare", { jobs: job.group })}>${job.group}</a>`,
+    [job.group ? "Its values" : "Changed"]: changes(job.overrides) || (origin && "nothing"),
     Created: time(job.created_at),
   };
-  const judged = job.verdict.step;
-  const isEarlier = judged !== null && judged < (job.result?.step ?? job.step);
-  const asOf = isEarlier && `At step ${count(judged)}: `;
-  const known = Object.entries(facts).filter(([, value]) => value);
-  return [
-    h(
-      "div.row",
-      {},
-      h("h1", {}, job.name ?? job.id),
-      badge(job.state),
-      verdictBadge(job),
-      h("code.muted", {}, job.id),
-    ),
-    h("p", { className: job.state === "failed" ? "failed" : "" }, job.reason),
-    h("p", { id: "verdict", className: job.verdict.status }, asOf, job.verdict.message),
-    h(
-      "dl",
-      {},
-      known.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value))),
-    ),
-  ];
 }

@@ -1,16 +1,17 @@
 """What a GPU changes in TensorFlow and Keras, as far as a CPU can be made to show it."""
 
-import subprocess
+from contextlib import closing
 from importlib import import_module
 
 import numpy as np
+import psutil
 import pytest
 import tensorflow as tf
 from keras.layers import MaxPooling2D
 from tensorflow.python.framework.config import disable_op_determinism, is_op_determinism_enabled
 
-from gradrail._protocol import SampleOrder, WorkerConfig
-from gradrail._sampling import run_order
+from gradrail._model_process import ModelProcess
+from gradrail._protocol import WorkerConfig
 from gradrail.trainer.check.job import JobUnderCheck
 from gradrail.trainer.check.rehearsal import rehearse
 from gradrail.trainer.failures import ending_for
@@ -113,13 +114,7 @@ def test_deterministic_pooling_has_the_usual_values_and_gradient_even_at_ties(pa
         np.testing.assert_allclose(own, usual, rtol=1e-6)
 
 
-def test_sample_and_predict_see_no_gpu(tmp_path, monkeypatch):
-    def run(command, env, **_):
-        seen.append(env["CUDA_VISIBLE_DEVICES"])
-        return subprocess.CompletedProcess(command, 0)
-
-    seen = []
+def test_sample_and_predict_see_no_gpu(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
-    monkeypatch.setattr(subprocess, "run", run)
-    run_order(SampleOrder(folder=tmp_path, out=tmp_path / "a.npy", spec={}, count=1, seed=0))
-    assert seen == ["-1"]
+    with closing(ModelProcess()) as model:
+        assert psutil.Process(model._process.pid).environ()["CUDA_VISIBLE_DEVICES"] == "-1"

@@ -1,14 +1,11 @@
-"""Runs a job's model in a process of its own, so that the caller never loads TensorFlow."""
+"""Whether the trainer is installed, and the environment that its processes get."""
 
 import os
-import subprocess
-import sys
 from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
 
 from ._files import NO_METADATA
-from ._protocol import PredictOrder, SampleOrder
 from .errors import GradrailError
 
 _MODULES = (
@@ -37,8 +34,12 @@ def can_read_tables() -> bool:
     return all(find_spec(name) for name in _MODULES if name not in ("tensorflow", "keras"))
 
 
+def has_trainer() -> bool:
+    return all(map(find_spec, _MODULES))
+
+
 def require_trainer(purpose: str) -> None:
-    if not all(map(find_spec, _MODULES)):
+    if not has_trainer():
         raise GradrailError(
             f"{purpose} needs TensorFlow, which comes as an extra. In Gradrail's folder, run "
             '`pip install ".[cpu]"`, or the same with `cuda` for NVIDIA GPUs or `tpu` for TPUs.'
@@ -54,18 +55,3 @@ def trainer_environment(
     found = {**NO_METADATA, **os.environ, **keras, **_NO_TPU, **(changes or {})}
     # Gradrail's own variables may hold secrets, and the trainer needs none of them.
     return {k: v for k, v in found.items() if v is not None and not k.startswith("GRADRAIL_")}
-
-
-def run_order(order: SampleOrder | PredictOrder) -> None:
-    """Runs the order in a subprocess, and raises a `GradrailError` if it fails."""
-    done = subprocess.run(
-        [sys.executable, "-P", "-m", "gradrail.trainer.results"],
-        input=order.model_dump_json(),
-        capture_output=True,
-        # TensorFlow would reserve all the memory of every GPU, even beside a job that trains.
-        env=trainer_environment(order.folder, NO_GPUS),
-        encoding="utf-8",
-        errors="replace",
-    )
-    if done.returncode:
-        raise GradrailError(done.stdout or f"The model could not be run:\n{done.stderr[-2000:]}")

@@ -1,0 +1,160 @@
+"""Requests for samples, predictions and exports, and which of them a job's model can fulfil.
+
+The server and the client both check with this, so a request fares alike on a worker and locally.
+"""
+
+import secrets
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from ._spec.base import NUMERIC, Section, StepNumber, as_text, conflict
+from .errors import SpecError
+
+MAX_SAMPLES, MAX_TOKENS, MAX_ROWS = 10_000_000, 100_000, 10_000
+# The file extension of each format of an export.
+EXPORT_ENDINGS = {"savedmodel": "zip", "onnx": "onnx"}
+_PREDICTING = ("classifier", "regression")
+_SAMPLE_FORMATS = {
+    "table": ("csv", "json", "parquet", "png"),
+    "images": ("npy", "png"),
+    "points": ("npy", "csv", "json", "parquet", "png"),
+    "text": ("txt",),
+}
+
+
+def _as_step(value: Any) -> Any:
+    if isinstance(value, str) and not value.isdecimal() and (value := value.lower()) != "best":
+        raise conflict("", f"{value!r:.60} is neither a step's number nor `best`.")
+    return value
+
+
+def _as_conditions(where: Any) -> Any:
+    if isinstance(where, Mapping):
+        lists = {n: it if isinstance(it, list | tuple | set) else [it] for n, it in where.items()}
+        return [f"{n}=={'' if it is None else it}" for n, own in lists.items() for it in own]
+    return [where] if isinstance(where, str) else [] if where is None else where
+
+
+def _encodable(text: Any) -> Any:
+    """A command's arguments can hold bytes that are not UTF-8."""
+    return text.encode(errors="replace").decode() if isinstance(text, str) else text
+
+
+def _as_label(value: Any) -> Any:
+    return str(value).lower() if isinstance(value, bool) else as_text(_encodable(value))
+
+
+Text = Annotated[str, BeforeValidator(_encodable)]
+
+
+class _OfACheckpoint(Section):
+    step: Annotated[StepNumber | Literal["best"] | None, BeforeValidator(_as_step)] = None
+    """A checkpoint's step, or `best`. Left out: the result, or the newest healthy checkpoint."""
+
+
+class SampleRequest(_OfACheckpoint):
+    """The samples to draw."""
+
+    n: Annotated[int, Field(ge=1), NUMERIC] = 100
+    """How many rows, images or points, or how many tokens of text."""
+    seed: Annotated[int, Field(ge=0), NUMERIC] | None = None
+    """Left out: new samples each time."""
+    label: Annotated[str, BeforeValidator(_as_label)] | None = None
+    """One class of a conditional job."""
+    where: Annotated[
+        list[Text],
+        Field(max_length=1000),
+        BeforeValidator(_as_conditions, json_schema_input_type=list[str] | str | dict[str, Any]),
+    ] = Field(default=[])
+    """A segment of a table, as `["region=north", "age>=65"]` or `{"region": "north"}`."""
+    prompt: Text | None = None
+    """Text for a language model to go on from."""
+    temperature: Annotated[float, Field(ge=0, le=100), NUMERIC] | None = None
+    """Below 1, a language model takes fewer risks; at 0, none."""
+    format: Literal["csv", "json", "parquet", "npy", "png", "txt"] | None = None
+    """Left out: `csv` for a table, `txt` for text, and else `npy`."""
+
+    def check(self, job_id: str, spec: Mapping[str, Any]) -> None:
+        """Raises if the job's spec alone shows that the request cannot be fulfilled."""
+        if (task := spec["task"]) in _PREDICTING:
+            raise SpecError.at(
+                "", f"Job {job_id} is a {task}, which has no samples. Use `predict`."
+            )
+        if task != "language_model" and (self.prompt, self.temperature) != (None, None):
+            raise SpecError.at("", "A prompt and a temperature are for language models.")
+        if self.where and (task == "custom" or spec["data"]["kind"] not in ("table", None)):
+            message = f"chooses among synthetic rows, and job {job_id} makes none."
+            raise SpecError.at("where", message)
+        if self.format and self.format not in (formats := sample_formats(spec)):
+            raise SpecError.at(
+                "format",
+                f"this job's samples can be saved as .{', .'.join(formats)}, and not as "
+                f"`.{self.format}`.",
+            )
+
+    def order(self) -> dict[str, Any]:
+        """Returns the fields of a `SampleOrder`, with a seed drawn if none is given."""
+        # A drawn seed is reported, and JavaScript must be able to send it back.
+        seed = secrets.randbits(53) if self.seed is None else self.seed
+        given = self.model_dump(include={"label", "prompt", "temperature", "where"})
+        return {"kind": "samples", "count": self.n, "seed": seed, **given}
+
+
+class PredictRequest(_OfACheckpoint):
+    """The examples to predict, as either `rows` or `dataset`."""
+
+    rows: Annotated[list[Any], Field(min_length=1, max_length=MAX_ROWS)] | None = None
+    """For a table, an object for each row. For other data, each example as nested lists."""
+    dataset: str | None = None
+    """The id of an upload."""
+    format: Literal["csv", "json", "parquet", "npy"] = "csv"
+    """`npy` holds the model's values, or a classifier's probabilities."""
+
+    def check(self, job_id: str, spec: Mapping[str, Any]) -> None:
+        if spec["task"] not in (*_PREDICTING, "custom"):
+            raise SpecError.at("", f"Job {job_id} makes no predictions. Use `sample`.")
+
+    def order(self) -> dict[str, Any]:
+        return {"kind": "predictions", "is_json": bool(self.rows)}
+
+    @model_validator(mode="after")
+    def _has_one_source_at_most(self) -> Self:
+        if self.rows and self.dataset:
+            raise conflict("", "Give either `rows` or `dataset`, and not both.")
+        return self
+
+
+class ExportRequest(_OfACheckpoint):
+    """The format for a standard model server."""
+
+    format: Literal["savedmodel", "onnx"]
+    """A SavedModel is a folder, and comes as a zip."""
+
+    def check(self, job_id: str, spec: Mapping[str, Any]) -> None:
+        if spec["task"] in ("tabular", "wgan") and spec["data"]["kind"] == "table":
+            raise SpecError.at(
+                "",
+                f"Job {job_id} makes rows, whose rules and made-up columns are no part of its "
+                "network, so an export could not give them. Use `sample`.",
+            )
+
+    def order(self) -> dict[str, Any]:
+        return {"kind": "export"}
+
+
+def sample_formats(spec: Mapping[str, Any]) -> tuple[str, ...]:
+    """Returns the formats that the job's samples may have, the default first."""
+    if spec["task"] == "custom":  # its module's samples may have any shape
+        return _SAMPLE_FORMATS["points"]
+    kind = "text" if spec["task"] == "language_model" else spec["data"]["kind"]
+    return _SAMPLE_FORMATS.get(kind, _SAMPLE_FORMATS["points"])
+
+
+def no_checkpoint(job_id: str, state: str, step: int | str | None, steps: list[int]) -> str:
+    """Returns the message for a job that lacks the checkpoint that was asked for."""
+    lacks = "evaluated checkpoint" if step == "best" else f"checkpoint at step {step}"
+    lacks = "result" if step is None else lacks
+    others = f"Ask for a checkpoint with `--step`: {', '.join(map(str, steps))}."
+    return f"Job {job_id} is {state} and has no {lacks}. {others if steps else ''}".strip()

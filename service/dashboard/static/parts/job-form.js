@@ -1,0 +1,98 @@
+// The task, the few settings that matter most, and the values of a sweep.
+
+import { typed, valueAt, withValue } from "../documents.js";
+import { leaves } from "../format.js";
+import { Button, Card, Field, Select, html } from "../view.js";
+import { needsLabel } from "./preview.js";
+
+// What each task does, and the kinds of data for which the form offers it.
+const TASKS = {
+  tabular: ["Make synthetic rows", "New rows like these, which name nobody.", ["table"]],
+  wgan: ["Generate more", "A Wasserstein GAN draws new examples like these.", ["images", "points"]],
+  language_model: ["Write more text", "A language model, trained from scratch.", ["text"]],
+  classifier: ["Predict a class", "Such as yes or no, or which product.", ["table", "images", "points"]],
+  regression: ["Predict a number", "Such as a price or a rating.", ["table", "images", "points"]],
+  custom: ["Use my own loss", "Your module gives the model and its loss.", []],
+};
+const NUMBERS = [
+  ["Steps", ["steps"], "More take longer, and often learn more."],
+  ["Batch size", ["batch_size"]],
+  ["Learning rate", ["optimizer", "learning_rate"]],
+  ["Privacy ε", ["privacy", "epsilon"], "For differential privacy, such as 3. Lower protects more."],
+];
+const SWEPT = /^(seed|batch_size|steps|critic_steps|optimizer\.learning_rate|clipping\.\w+|lipschitz\.\w+|model\.\w+|privacy\.(epsilon|clip))$/;
+
+export function Settings({ spec, set, replace, resolved, preview }) {
+  const kind = preview?.kind ?? resolved?.data.kind;
+  const offered = Object.keys(TASKS).filter(
+    (task) => task === spec.task || (task === "custom" ? spec.code : !kind || TASKS[task][2].includes(kind)),
+  );
+  const columns = preview?.columns.map(({ name }) => name) ?? [];
+  const label = valueAt(spec, ["data", "label"]) ?? "";
+
+  /** A table's label is most often its last column. */
+  function choose(task) {
+    const wanted = needsLabel({ task }) ? label || columns.at(-1) : undefined;
+    replace(withValue({ ...spec, task }, ["data", "label"], wanted));
+  }
+
+  const input = (path, read, more) => html`
+    <input defaultValue=${valueAt(spec, path) ?? ""} onInput=${(event) => set(path, read(event.target.value))} ...${more} />`;
+  const asText = (text) => text.trim() || undefined;
+  return html`
+    <${Card} title="Task">
+      <div class="choices" role="radiogroup" aria-label="Task">
+        ${offered.map((task) => html`
+          <label key=${task}>
+            <input type="radio" name="task" checked=${task === spec.task} onChange=${() => choose(task)} />
+            <span><strong>${TASKS[task][0]}</strong> <small class="muted">${TASKS[task][1]}</small></span>
+          </label>`)}
+      </div>
+      ${needsLabel(spec) && (kind ?? "table") === "table" && html`
+        <${Field} label="Column to predict">
+          ${columns.length
+            ? html`<${Select} value=${label} options=${[...new Set([`${label}`, ...columns])]} onPick=${(name) => set(["data", "label"], name)} />`
+            : input(["data", "label"], asText)}
+        <//>`}
+    <//>
+    <${Card} title="Settings">
+      <div class="settings">
+        <${Field} label="Name">${input(["name"], asText)}<//>
+        ${NUMBERS.map(([text, path, hint]) => html`
+          <${Field} label=${text} hint=${hint}>
+            ${input(path, typed, { inputmode: "decimal", placeholder: valueAt(resolved, path) ?? "none" })}
+          <//>`)}
+        <${Field} label="Publish as" hint="A name by which programs reach the newest good model.">
+          ${input(["publish_as"], asText)}
+        <//>
+      </div>
+    <//>`;
+}
+
+/** Returns the sweep as the API takes it, or null if there is none. */
+export function gridOf(rows) {
+  const valuesOf = (text) => text.split(",").map(typed).filter((value) => value !== undefined);
+  const given = rows.filter(({ field, values }) => field.trim() || values.trim());
+  return given.length ? Object.fromEntries(given.map((it) => [it.field.trim(), valuesOf(it.values)])) : null;
+}
+
+export function Sweep({ rows, resolved, onChange }) {
+  const edit = (place, name) => (event) => onChange(rows.with(place, { ...rows[place], [name]: event.target.value }));
+  const usual = ["optimizer.learning_rate", "seed"].find((it) => !rows.some(({ field }) => field === it));
+  const add = () => onChange([...rows, { field: usual ?? "", values: "" }]);
+  return html`
+    <${Card} title="Sweep" tools=${html`<${Button} onClick=${add}>Try several values<//>`}>
+      <div class="stack">
+        <p class="muted">A job for each combination of values, ranked on one page.</p>
+        ${rows.map(({ field, values }, place) => html`
+          <div class="row ends">
+            <${Field} label="Setting"><input list="swept" size="26" value=${field} onInput=${edit(place, "field")} /><//>
+            <${Field} label="Values"><input placeholder="0.0003, 0.001, 0.003" value=${values} onInput=${edit(place, "values")} /><//>
+            <${Button} onClick=${() => onChange(rows.toSpliced(place, 1))}>Remove<//>
+          </div>`)}
+      </div>
+      <datalist id="swept">
+        ${leaves(resolved ?? {}).filter(([name]) => SWEPT.test(name)).map(([name]) => html`<option value=${name} />`)}
+      </datalist>
+    <//>`;
+}
