@@ -36,24 +36,18 @@ _ROW = "display:flex;flex-wrap:wrap;gap:1em;align-items:flex-start"
 
 
 def card(client: "Client | None", job: Job) -> str:
-    """Without a server that answers, it has only what the job itself holds."""
-    parts = [_heading(job), _verdict(job)]
-    if job.scores:
-        rows = [
-            [
-                it.name.removeprefix("eval/"),
-                f"{it.value:.3g} {it.rating or ''}",
-                it.good,
-                it.meaning,
-            ]
-            for it in job.scores
-        ]
-        parts.append(_table(["Score", "Value", "Good", "Meaning"], rows))
+    """Shows the job as it is now. With no server to ask, it has only what `job` itself holds."""
+    more = []
     with suppress(GradrailError):
         if client and not client._server.is_closed:
-            parts.append(_curves(client, job))
-            parts += _samples(client, job)
-    return _html(parts)
+            job = client.show(job)
+            more = [_curves(client, job), *_samples(client, job)]
+    rows = [
+        [it.name.removeprefix("eval/"), f"{it.value:.3g} {it.rating or ''}", it.good, it.meaning]
+        for it in job.scores
+    ]
+    scores = [_table(["Score", "Value", "Good", "Meaning"], rows)] if rows else []
+    return _html([_heading(job), _verdict(job), *scores, *more])
 
 
 @contextmanager

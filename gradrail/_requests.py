@@ -3,6 +3,7 @@
 The server and the client both check with this, so a request fares alike on a worker and locally.
 """
 
+import re
 import secrets
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
@@ -25,9 +26,10 @@ _SAMPLE_FORMATS = {
 
 
 def _as_step(value: Any) -> Any:
-    if isinstance(value, str) and not value.isdecimal() and (value := value.lower()) != "best":
+    text = str(value).lower()
+    if not (value is None or re.fullmatch(r"best|[0-9]{1,9}|1000000000", text)):
         raise conflict("", f"{value!r:.60} is neither a step's number nor `best`.")
-    return value
+    return value if value is None else text if text == "best" else int(text)
 
 
 def _as_conditions(where: Any) -> Any:

@@ -10,7 +10,7 @@ _ALIGN = "Line it up with the fields beside it"
 _WORDS = {
     r"character '\\t'": "there is a tab. Indent with spaces, not tabs.",
     r"character '(.+)' that cannot start": f"a value cannot begin with `{{0}}`. {_QUOTE}",
-    r'duplicate key "(.*?)"': "the field `{0}` is a duplicate. Give it once.",
+    r'duplicate key "(.*?)"': "`{0}` is a duplicate key. Give each field once.",
     r"mapping values are not allowed": "a `:` is out of place. Check the indentation, and that "
     "the line above has its own `:`. Put a value that holds `: ` in quotes.",
     r"could not find expected ':'": "line {line} needs a `:` and a space after the field's name.",
@@ -22,7 +22,7 @@ _WORDS = {
     r"sequence entries are not allowed": "a `-` is out of place. Write a list as [1, 2].",
     r"expected <block end>": f"this does not belong to what is above it. {_ALIGN}, and check the "
     "quotes and brackets.",
-    r"single document|document start": "there is more than one document. Remove the `---`, or "
+    r"single document|document start": "a spec is a single document. Remove the `---`, or "
     "what follows the closing bracket.",
     r"alias|anchor": f"a value that begins with `*` or `&` is an alias or an anchor. {_QUOTE}",
     r"\btag\b": f"a value that begins with `!` is a tag, which a spec has no use for. {_QUOTE}",

@@ -23,7 +23,7 @@ from ..context import Service
 from ..requests import answers, asking
 from ..storage.files import chunks
 from ..tokens import Caller
-from .access import TheCaller, require
+from .access import TheCaller, client, require
 from .inputs import (
     FILENAME,
     Body,
@@ -217,10 +217,14 @@ async def export_published_model(exchange: TheExchange, job_id: Published) -> Re
     return await export_model(exchange, job_id)
 
 
-@router.post("/previews", responses=_ANSWERS | {200: {"model": DataPreview}}, openapi_extra=_SPEC)
+@router.post(
+    "/previews",
+    dependencies=[Depends(client)],
+    responses=_ANSWERS | {200: {"model": DataPreview}},
+    openapi_extra=_SPEC,
+)
 async def preview_data(exchange: TheExchange, document: Body) -> Response:
     """Says how a job with the body's spec would read its data. It needs the role `write`."""
-    require(exchange.caller, "write")
     return await exchange.ask(asking.ask_for_preview, document)
 
 

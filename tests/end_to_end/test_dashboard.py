@@ -27,8 +27,9 @@ def test_submitting_watching_tuning_cancelling_and_downloading(cluster):
     with open_page(cluster.url) as page:
         cluster.start_worker()
         page.get_by_role("link", name="Submit one.").click()
+        press(page, "YAML")
         page.get_by_label("Spec").fill("task: wgan\ndata: {builtin: digits}\nstepz: 5")
-        expect(page.get_by_text("Did you mean `steps`?")).to_be_visible()
+        expect(page.get_by_text("Did you mean steps?")).to_be_visible()
         expect(page.get_by_role("button", name="Submit")).to_be_disabled()
         page.get_by_label("Spec").fill(json.dumps(spec))
         press(page, "Submit")
@@ -53,6 +54,9 @@ def test_submitting_watching_tuning_cancelling_and_downloading(cluster):
         with page.expect_download() as download:
             press(page, "Download")
         content = Path(download.value.path()).read_bytes()
+        with page.expect_download() as drawn:
+            press(page, "Get 100 images")
+        assert Path(drawn.value.path()).read_bytes().startswith(b"\x89PNG")
         assert (page.errors, page.strays) == ([], [])
     [result] = [saved for saved in client.checkpoints(job) if saved.step == job.result.step]
     assert hashlib.sha256(content).hexdigest() == result.files["model.keras"].sha256

@@ -15,11 +15,16 @@ from hypothesis import strategies as st
 from schemathesis import GenerationMode
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
+from sqlalchemy import delete
 
 from gradrail._config import Hosting
+from gradrail._requests import SampleRequest
 from gradrail.service import datasets, tokens, views
 from gradrail.service.queue import steering, submission
+from gradrail.service.requests import asking
 from gradrail.service.server import open_service, serving
+from gradrail.service.storage.tables import RequestRow
+from gradrail.service.tokens import Caller
 from tests.support.postgres import running_postgres
 from tests.support.specs import tiny
 from tests.support.stand_in import StandIn
@@ -36,6 +41,8 @@ CHECKS = [
 def real_things(service):
     """Jobs in several states, so that requests get further than a 404."""
     worker, jobs = StandIn(service), []
+    with service.transaction() as tx:  # or they would reach their limit
+        tx.session.execute(delete(RequestRow))
     for waiting in views.jobs(service, None, 10_000, state="queued").items:
         steering.cancel(service, waiting.id)
     for ending in ("finished", "error", None):
@@ -54,6 +61,7 @@ def real_things(service):
         "model": ["served"],
         "dataset_id": [dataset],
         "token": [token],
+        "request_id": [asking.ask_for_samples(service, jobs[0], SampleRequest(), Caller(None))],
     }
 
 
@@ -61,6 +69,7 @@ def exercise(folder, database_url, examples):
     """Returns how many requests got each status. Any failed check raises."""
     service, statuses = open_service(Hosting(home=folder, database_url=database_url)), Counter()
     headers = {"Authorization": f"Bearer {tokens.create(service, None, 'admin').token}"}
+    headers["Prefer"] = "wait=0"  # no worker here fulfils a request
     with serving(service, "127.0.0.1", 0) as url:
         for found in schemathesis.openapi.from_url(f"{url}/openapi.json").get_all_operations():
             operation, real = found.ok(), real_things(service) | {"step": [0, 1, 7]}

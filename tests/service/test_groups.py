@@ -3,6 +3,7 @@ import math
 import pytest
 
 from gradrail import ApiError
+from gradrail._protocol import Applied
 from tests.support.specs import tiny
 
 GRID = {"lipschitz.weight": [0.1, 1], "optimizer.name": ["adam", "sgd"]}
@@ -60,3 +61,51 @@ def test_a_running_job_is_ranked_by_its_last_evaluation(client, worker):
     worker.train(1, **{"eval/frechet_pixels": 0.5})
     worker.train(5)
     assert client.compare(job).items[0].value == 0.5
+
+
+@pytest.mark.parametrize(
+    ("metric", "best_first"),
+    [
+        ("eval/diversity", [1.1, 2, 0.1, 40]),
+        ("eval/detection", [0.55, 0.3, 0.9, 0.05]),
+        ("eval/critic_gap", [0.1, -0.5, 2, -3]),
+    ],
+)
+def test_a_metric_that_is_best_near_a_value_is_ranked_by_its_distance(
+    client, worker, metric, best_first
+):
+    group = client.sweep(tiny(), {"seed": [0, 1, 2, 3]})
+    for score in sorted(best_first):
+        worker.claim()
+        worker.finish(**{metric: score})
+    assert [it.value for it in client.compare(group, metric=metric).items] == best_first
+    lowest = client.compare(group, metric=metric, order="lowest")
+    assert (lowest.ideal, lowest.items[0].value) == (None, min(best_first))
+
+
+def test_jobs_are_found_by_any_part_of_a_name_or_the_start_of_an_id(client, submit, http):
+    wanted, _ = submit(name="Über 100% of_sales"), submit(name="1000 of sales")
+    group = client.sweep(tiny(), {"seed": [0, 1], "model.width": [8]})
+    for search in ("über", "0%", "SALES of_", wanted[:10].upper()):
+        assert [job.id for job in client.list(search=search)] == [wanted], search
+    assert [job.overrides for job in client.list(search=group.id)] == [
+        {"seed": seed, "model.width": 8} for seed in (1, 0)
+    ]
+    assert http.get("/jobs?count=true&limit=1&search=sales").headers["X-Total-Count"] == "2"
+
+
+def test_a_cancelled_job_and_its_forks_lose_the_tunings_of_superseded_steps(client, worker):
+    job = client.submit(tiny())
+    worker.claim()
+    for number, patch in enumerate([{"lipschitz.weight": 1}, {"optimizer.learning_rate": 9}], 1):
+        client.tune(job, patch)
+        worker.report(Applied(number=number, step=worker.step + 1))
+        worker.train_and_save(10)
+    client.tune(job, {"steps": 500})
+    cancelled = client.cancel(job, to_step=10)
+    assert [it.patch for it in cancelled.tunings] == [{"lipschitz": {"weight": 1}}]
+    fork = client.fork(job, {"optimizer.beta1": 0, "optimizer": {"beta2": 0.5}})
+    assert fork.overrides == {"optimizer.beta1": 0, "optimizer.beta2": 0.5}
+    for spec in (cancelled.spec, fork.spec):
+        kept = spec["lipschitz"]["weight"], spec["optimizer"]["learning_rate"], spec["steps"]
+        assert kept == (1, job.spec["optimizer"]["learning_rate"], 100)

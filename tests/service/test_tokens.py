@@ -11,7 +11,6 @@ from gradrail.service import tokens
 from gradrail.service.app import create_app
 from gradrail.service.routes import events
 from gradrail.service.server import serving
-from tests.support.browser import open_page, press
 from tests.support.specs import tiny
 
 ROLES = ("read", "write", "admin", "worker")
@@ -42,7 +41,9 @@ def allowed(method, path):
         return {"worker"}
     if path.startswith("/tokens"):
         return {"admin"}
-    return {"read", "write", "admin"} if method in ("GET", "HEAD") else {"write", "admin"}
+    changes_nothing = path.endswith(("/samples", "/predictions", "/exports", "{request_id}"))
+    is_reading = method in ("GET", "HEAD") or changes_nothing
+    return {"read", "write", "admin"} if is_reading else {"write", "admin"}
 
 
 def test_every_route_lets_in_exactly_its_roles(service, secrets, http):
@@ -55,7 +56,7 @@ def test_every_route_lets_in_exactly_its_roles(service, secrets, http):
     routes = [
         (m, route.path)
         for route in iter_route_contexts(create_app(service).routes)
-        for m in route.methods
+        for m in route.methods or ()  # the files of /docs have none
     ]
     assert {path for _, path in routes} > {
         *http.get("/openapi.json").json()["paths"],
@@ -169,22 +170,3 @@ def test_the_operator_needs_no_token_to_make_one(database_url, url, capsys):
     assert httpx2.get(f"{url}/jobs", headers=bearing(secret), trust_env=False).status_code == 401
     with pytest.raises(GradrailError, match="name"):
         run("create", "no spaces")
-
-
-@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
-def test_the_dashboard_signs_in_and_out(submit, secrets, url):
-    submit(name="mine")
-    with open_page(url) as page:
-        for secret, seen in (
-            ("gr_wrong", "not known"),
-            (secrets["worker"], "role `read`"),
-            (secrets["read"], "mine"),
-        ):
-            page.get_by_label("Token").fill(secret)
-            press(page, "Sign in")
-            page.get_by_text(seen).wait_for()
-        page.get_by_role("link", name="mine").click()
-        press(page, "Pause")
-        page.get_by_text("This needs the role `write`").wait_for()
-        press(page, "Sign out")
-        page.get_by_label("Token").wait_for()

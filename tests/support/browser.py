@@ -8,6 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 from .programs import required
 
 expect.set_options(timeout=120_000)  # only there to end a hang
+MARKUP = '<img src=x onerror=alert(1)><a href="http://127.0.0.1:1/">[red]x[/red]</a>'
 
 
 @contextmanager

@@ -56,7 +56,7 @@ def _as_column(name: str, cells: list[Any]) -> Any:
             raise InputError(f"rows: `{name}` of row {number} must be a number, a text or null.")
     kinds = {type(cell) for cell in cells if cell is not None}
     if float in kinds and kinds <= {int, float}:  # as numbers, their decimal mark is beyond doubt
-        return pa.array([None if it is None else float(it) for it in cells], from_pandas=True)
+        return pa.array([None if it is None else float(str(it)) for it in cells], from_pandas=True)
     texts = [json.dumps(it) if isinstance(it, int | float) else it for it in cells]
     return pa.array(texts, pa.string())
 

@@ -12,7 +12,7 @@ from ..data.tables.table import TableEncoding
 
 GRID = 10
 _SIDE_PIXELS, _KEY_PIXELS = 640, 28
-_REAL, _SYNTHETIC = "#c8c8c8", "#1f5fbf"
+_REAL, _SYNTHETIC, _INK = "#c8c8c8", "#1f5fbf", "#101c38"
 _MAX_PANELS, _MAX_BARS = 36, 24
 
 
@@ -65,10 +65,10 @@ def _histograms(samples: Array, real: Array, table: TableEncoding) -> Image.Imag
         : 1 + bool(len(real))
     ]:
         pen.rectangle((left, bottom + 8, left + 12, bottom + 20), fill=colour)
-        pen.text((left + 18, bottom + 5), name, fill="black", font=font)
+        pen.text((left + 18, bottom + 5), name, fill=_INK, font=font)
     for place, column in enumerate(columns):
         left, top = place % across * width + 10, place // across * height
-        pen.text((left, top + 6), _title(column, table), fill="black", font=font)
+        pen.text((left, top + 6), _title(column, table), fill=_INK, font=font)
         bars = _bars(column)
         shares = [
             np.bincount(bars[rows[:, place]], minlength=bars.max() + 1) / max(len(rows), 1)

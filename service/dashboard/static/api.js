@@ -55,6 +55,12 @@ export async function request(method, path, given = {}) {
 
 export const send = async (...given) => reaching((await request(...given)).json());
 export const get = (path, query, signal) => send("GET", path, { query, signal });
+
+export async function getWithHeaders(path, query, signal) {
+  const answer = await request("GET", path, { query, signal });
+  return { headers: answer.headers, ...(await reaching(answer.json())) };
+}
+
 export const blob = async (path, query, signal) =>
   reaching((await request("GET", path, { query, signal, timeout: null })).blob());
 

@@ -1,5 +1,5 @@
 import { asStep, linkTo, setQuery } from "../address.js";
-import { request } from "../api.js";
+import { getWithHeaders } from "../api.js";
 import { changes, count, counted, number, time } from "../format.js";
 import { usePoll, useSession, useTitle } from "../hooks.js";
 import { Progress, States } from "../parts/summary.js";
@@ -17,8 +17,8 @@ export function JobsPage({ query }) {
   const chosen = listed(query.chosen);
   const asked = { search: search || null, state: state || null, after: cursors.at(-1) };
   const { data, error, isStale } = usePoll(async (signal) => {
-    const answer = await request("GET", "/jobs", { query: { ...asked, limit: PAGE, count: true }, signal });
-    return { ...asked, total: Number(answer.headers.get("X-Total-Count")), ...(await answer.json()) };
+    const page = await getWithHeaders("/jobs", { ...asked, limit: PAGE, count: true }, signal);
+    return { ...asked, ...page, total: Number(page.headers.get("X-Total-Count")) };
   }, [asked]);
 
   const turnTo = (passed) => setQuery({ after: passed.join() });

@@ -1,4 +1,4 @@
-import { request } from "../api.js";
+import { getWithHeaders } from "../api.js";
 import { usePoll, useTitle } from "../hooks.js";
 import { JobLink, Problem, Prose, Table, html } from "../view.js";
 
@@ -6,12 +6,9 @@ const HEADINGS = ["Name", "Devices", "Job", "Last seen", "Pool", "Build"];
 
 export function WorkersPage() {
   useTitle("Workers");
-  const { data, error } = usePoll(async (signal) => {
-    const answer = await request("GET", "/workers", { signal });
-    // By the server's clock, since this machine's may be wrong.
-    return { now: new Date(answer.headers.get("Date")), ...(await answer.json()) };
-  }, []);
-  const rows = data?.items.map((worker) => ({ key: worker.id, cells: cells(worker, data.now) }));
+  const { data, error } = usePoll((signal) => getWithHeaders("/workers", {}, signal), []);
+  const now = new Date(data?.headers.get("Date")); // by the server's clock, as `last_seen_at` is
+  const rows = data?.items.map((worker) => ({ key: worker.id, cells: cells(worker, now) }));
   return html`
     <h1>Workers</h1>
     <${Problem} error=${error} />
