@@ -1,5 +1,5 @@
 # One image for each job. EXTRAS is `s3,gcs` for a server, which has no TensorFlow, and has `cpu`,
-# `cuda` or `tpu` besides for a worker.
+# `cuda` or `tpu` besides for a worker, and `onnx` if that is to export ONNX.
 FROM python:3.11-slim
 ARG EXTRAS=s3,gcs
 WORKDIR /source

@@ -103,20 +103,37 @@ class _Lane:
                     if taken := self.waiting.get(timeout=_POLL_SECONDS):
                         request, key = taken
                         self._link.hold(key)
-                        if report := self._supervise(request, thread):
-                            self._link.report_request(request, report, self._stop)
+                        self._take(request, thread)
                 self._pool.close_idle()
 
+    def _take(self, request: RequestAssignment, thread: ThreadPoolExecutor) -> None:
+        is_own = request.order["spec"]["model"]["architecture"] == "custom"
+        for _ in range(2):
+            try:
+                warm = self._pool.get(request.model if is_own else None)
+            except OSError as error:
+                report: RequestReport | None = RequestReport(
+                    failure=f"The worker cannot start a process ({error})."
+                )
+                break
+            was_used, deadline = bool(warm.folders), time.monotonic() + self._limits.seconds
+            report = self._supervise(request, warm, thread, deadline)
+            # A process that has served others may have died of something other than this request.
+            has_died = not warm.process.is_usable and time.monotonic() < deadline
+            if not (report and was_used and has_died):
+                break
+        if report:
+            self._link.report_request(request, report, self._stop)
+
     def _supervise(
-        self, request: RequestAssignment, thread: ThreadPoolExecutor
+        self,
+        request: RequestAssignment,
+        warm: WarmProcess,
+        thread: ThreadPoolExecutor,
+        deadline: float,
     ) -> RequestReport | None:
         """Returns why it failed, if it did. A heartbeat raises once the request is withdrawn."""
-        is_own = request.order["spec"]["model"]["architecture"] == "custom"
-        try:
-            warm = self._pool.get(request.model if is_own else None)
-        except OSError as error:
-            return RequestReport(failure=f"The worker cannot start a process ({error}).")
-        give_up, deadline = threading.Event(), time.monotonic() + self._limits.seconds
+        give_up = threading.Event()
         work = thread.submit(self._fulfil, request, warm, give_up)
         try:
             while not wait([work], _HEARTBEAT_SECONDS).done:

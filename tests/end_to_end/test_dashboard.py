@@ -27,6 +27,7 @@ def test_submitting_watching_tuning_cancelling_and_downloading(cluster):
     with open_page(cluster.url) as page:
         cluster.start_worker()
         page.get_by_role("link", name="Submit one.").click()
+        eventually(client.workers)
         press(page, "YAML")
         page.get_by_label("Spec").fill("task: wgan\ndata: {builtin: digits}\nstepz: 5")
         expect(page.get_by_text("Did you mean steps?")).to_be_visible()

@@ -88,7 +88,8 @@ def test_arrays_go_in_and_out_of_a_local_service_that_ends_with_its_block(tmp_pa
         job = client.wait(client.submit(tiny_classifier(steps=200), data=(images, labels)))
         found = client.predict(job, images)
         assert (found.shape, found.dtype.kind) == (labels.shape, "i")
-        assert np.mean(found == labels) > 0.6
+        assert job.verdict.status == "good"
+        assert np.mean(found == labels) == pytest.approx(job.latest["eval/accuracy"], abs=0.15)
         chances = np.load(client.predict(job, images[:5], tmp_path / "p.npy"))
         assert [*chances.argmax(axis=1)] == [*found[:5]]
         with pytest.raises(gradrail.ApiError, match=r"shape \(N, 8, 8, 1\)"):

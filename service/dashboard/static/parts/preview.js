@@ -9,6 +9,7 @@ import { Problem, Prose, Select, Table, html, numbered, useEffect, useState } fr
 const TYPING_MS = 300;
 // A preview that takes longer than this no longer holds the job back.
 const PATIENCE_MS = 15_000;
+const RETRY_MS = 5000;
 const TYPES = ["numeric", "integer", "categorical", "date", "time", "duration", "id", "ignore"];
 const FAKES = ["name", "email", "phone", "address", "text"];
 const NOUNS = { table: "rows", images: "images", points: "points", text: "sequences" };
@@ -35,6 +36,10 @@ export function usePreview(spec) {
     const timer = isLoading && setTimeout(setLate, PATIENCE_MS, true);
     return () => clearTimeout(timer);
   }, [isLoading]);
+  useEffect(() => {
+    const timer = found.error?.status === 409 && setTimeout(found.refresh, RETRY_MS); // a worker may come
+    return () => clearTimeout(timer);
+  }, [found.error]);
   const own = source && found.data?.source === source ? found.data : null;
   const error = found.error?.status === 422 ? null : found.error; // the validation gives that
   return { data: own, error, isLoading, holdsBack: isLoading ? !isLate : Boolean(own?.problems) };
