@@ -1,4 +1,4 @@
-"""Requests to a worker that is training: `python -m benchmarks.serving DATA [ROUNDS]`.
+"""Requests to a worker that is training: `python -m benchmarks.serving DATA [digits|dcgan]`.
 
 DATA holds `tables/adult.csv` and `mnist/`. The client is `curl`, once a second.
 """
@@ -19,7 +19,7 @@ from tests.support.cluster import Cluster
 from tests.support.customers import customers
 from tests.support.waiting import eventually
 
-SECONDS = 8
+SECONDS, ROUNDS = 6, 9
 ENDLESS = {"steps": 10**9, "checkpoints": {"every": 10**8}, "eval": {"every": 10**8}}
 
 
@@ -50,7 +50,7 @@ def curl(address, body):
     return float(seconds)
 
 
-def measure(client, job, asked, rounds):
+def measure(client, job, asked):
     arrivals, waits = [], {name: [] for name in asked}
 
     def listen():
@@ -73,7 +73,7 @@ def measure(client, job, asked, rounds):
     for route, body in asked.values():
         curl(f"{client.url}/jobs/{route}", body)
     turns = {name: lambda name=name: steps_a_second(name) for name in (None, *asked)}
-    rates = take_turns(turns, rounds)
+    rates = take_turns(turns, ROUNDS)
     print(f"  alone: {spread(rates[None])} steps a second")
     for name in asked:
         judge(f"{name}, ms", spread(waits[name]), statistics.median(waits[name]) < 200, "< 200")
@@ -81,23 +81,21 @@ def measure(client, job, asked, rounds):
         judge(f"{name}, speed", spread(ratios), statistics.median(ratios) > 0.95, "> 0.95")
 
 
-def main(data, rounds):
+def main(data, chosen):
     trained = {
         "digits": {"data": {"builtin": "digits"}},
-        "a DCGAN on MNIST": {"data": {"path": str(data / "mnist")}, "model": "dcgan"},
+        "dcgan": {"data": {"path": str(data / "mnist")}, "model": "dcgan"},
     }
     with tempfile.TemporaryDirectory() as folder, Cluster(folder) as cluster:
         client = cluster.start_server()
         cluster.start_worker()
         asked = requests(client, data)
-        for title, spec in trained.items():
+        for title, spec in ((it, trained[it]) for it in chosen or trained):
             print(f"While it trains {title}:", flush=True)
-            measure(
-                client, job := client.submit({"task": "wgan", **spec, **ENDLESS}), asked, rounds
-            )
+            measure(client, job := client.submit({"task": "wgan", **spec, **ENDLESS}), asked)
             client.wait(client.cancel(job))
     sys.exit(bool(missed))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 9)
+    main(Path(sys.argv[1]), sys.argv[2:])

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, BinaryIO
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from gradrail._config import DEFAULT_HOSTING
@@ -33,6 +33,8 @@ logger = logging.getLogger(__name__)
 ORPHAN_SECONDS = 6 * 3600
 # The database counts as full for this long after a failure. Workers retry more often than this.
 _FULL_SECONDS = 5
+_JOB = select(JobRow).where(JobRow.id == bindparam("id"))
+_LOCKED_JOB = _JOB.with_for_update()
 
 
 @dataclass
@@ -112,10 +114,9 @@ class Transaction:
 
 
 def find_job(session: Session, job_id: str, *, lock: bool = False) -> JobRow:
-    query = select(JobRow).where(JobRow.id == job_id)
     # A malformed id is not sent to the database, because PostgreSQL raises an error for a NUL.
     could_be_id = re.fullmatch(r"[0-9a-f]{1,32}", job_id)
-    if job := could_be_id and session.scalar(query.with_for_update() if lock else query):
+    if job := could_be_id and session.scalar(_LOCKED_JOB if lock else _JOB, {"id": job_id}):
         return job
     remedy = "A job goes by its whole id, not its name; `gradrail list` shows both."
     raise NotFound(f"There is no job {show(job_id)}. {remedy}")

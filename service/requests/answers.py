@@ -1,10 +1,10 @@
 """Hands a request's result to the client, and removes it in time."""
 
 import re
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
-from sqlalchemy import select
-from sqlalchemy.orm import Session, undefer
+from sqlalchemy import ColumnElement, Row, bindparam, delete, select
+from sqlalchemy.orm import Session
 
 from gradrail.errors import SpecError
 from gradrail.resources import Pending
@@ -25,7 +25,9 @@ _MEDIA_TYPES = {
     "txt": "text/plain; charset=utf-8",
     "zip": "application/zip",
 }
-_AT_ONCE = 1000
+_BY_ID = select(*(it for it in RequestRow.__table__.c if it.name != "inline_input")).where(
+    RequestRow.id == bindparam("id")
+)
 
 
 class Answer(NamedTuple):
@@ -61,32 +63,38 @@ def look_up(service: Service, request_id: str, by: Caller) -> Answer | Pending:
 
 def remove(service: Service, request_id: str, by: Caller) -> None:
     """A worker that holds the request stops at its next heartbeat."""
+    with service.database.reading() as session:
+        _find(service, session, request_id, by)
+    forget(service, request_id)
+
+
+def forget(service: Service, request_id: str) -> None:
+    """Removes the request, if it is still there."""
     with service.transaction() as tx:
-        _discard(tx, _find(service, tx.session, request_id, by, lock=True))
+        _discard(tx, RequestRow.id == request_id)
 
 
 def expire(service: Service) -> None:
-    old = select(RequestRow).where(RequestRow.expires_at <= service.clock()).limit(_AT_ONCE)
-    if service.database.first_row(old.with_only_columns(RequestRow.id)):
+    is_old = RequestRow.expires_at <= service.clock()
+    if service.database.first_row(select(RequestRow.id).where(is_old).limit(1)):
         with service.transaction() as tx:
-            for row in tx.session.scalars(old.with_for_update(skip_locked=True)).all():
-                _discard(tx, row)
+            _discard(tx, is_old)
 
 
-def _discard(tx: Transaction, row: RequestRow) -> None:
-    own_input = row.input["size"] if row.input and not row.dataset else 0
-    if max(own_input, row.result_bytes or 0) > INLINE_BYTES:
-        tx.unwanted_files.append(key_of(row))
-    tx.session.delete(row)
+def _discard(tx: Transaction, condition: ColumnElement[bool]) -> None:
+    columns = RequestRow.__table__.c["id", "job_id", "input", "dataset", "result_bytes"]
+    for row in tx.session.connection().execute(
+        delete(RequestRow).where(condition).returning(*columns)
+    ):
+        own_input = row.input["size"] if row.input and not row.dataset else 0
+        if max(own_input, row.result_bytes or 0) > INLINE_BYTES:
+            tx.unwanted_files.append(key_of(row))
 
 
-def _find(
-    service: Service, session: Session, request_id: str, by: Caller, *, lock: bool = False
-) -> RequestRow:
+def _find(service: Service, session: Session, request_id: str, by: Caller) -> Row[Any]:
     """To any other token but an admin's, a request does not exist."""
-    query = select(RequestRow).filter_by(id=request_id)
-    query = query.with_for_update() if lock else query.options(undefer(RequestRow.inline_result))
-    row = session.scalar(query) if re.fullmatch(r"[0-9a-f]{32}", request_id) else None
+    could_be_id = re.fullmatch(r"[0-9a-f]{32}", request_id)
+    row = session.connection().execute(_BY_ID, {"id": request_id}).first() if could_be_id else None
     if row and row.expires_at > service.clock() and (row.token == by.token or by.may_administer):
         return row
     raise NotFound(

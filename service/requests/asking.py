@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import Any, BinaryIO, NamedTuple
 
 from pydantic_core import to_json
-from sqlalchemy import func, select
+from sqlalchemy import bindparam, func, select
+from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
 from gradrail._files import describe_stream, in_units
@@ -34,6 +35,12 @@ from .rows import INLINE_BYTES, KEPT_SECONDS, key_of, require_worker
 MAX_WAITING, MAX_WAITING_OF_A_TOKEN, MAX_KEPT_BYTES = 200, 50, 32 * 2**30
 # The most samples that take no more than about a second.
 _QUICK_SAMPLES = {"table": 10_000, "points": 10_000, "images": 256, "text": 1000}
+_IS_WAITING = RequestRow.due_at.is_not(None)
+_LOAD = select(
+    func.count().filter(_IS_WAITING),
+    func.count().filter(_IS_WAITING, RequestRow.token == bindparam("token")),
+    func.coalesce(func.sum(RequestRow.result_bytes), 0),
+)
 
 
 class File(NamedTuple):
@@ -114,14 +121,7 @@ def _about_a_model(
 
 
 def _check_room(session: Session, by: Caller) -> None:
-    is_waiting = RequestRow.due_at.is_not(None)
-    waiting, own, kept = session.execute(
-        select(
-            func.count().filter(is_waiting),
-            func.count().filter(is_waiting, RequestRow.token == (by.token or "")),
-            func.coalesce(func.sum(RequestRow.result_bytes), 0),
-        )
-    ).one()
+    waiting, own, kept = session.connection().execute(_LOAD, {"token": by.token or ""}).one()
     if waiting >= MAX_WAITING or own >= MAX_WAITING_OF_A_TOKEN:
         raise TooMany(
             f"{MAX_WAITING} requests may wait at once, and {MAX_WAITING_OF_A_TOKEN} of one token. "
@@ -157,11 +157,12 @@ def _attach_dataset(service: Service, row: RequestRow, dataset_id: str, field: s
 
 
 def _queue(service: Service, row: RequestRow, lane: Lane) -> str:
-    with service.transaction() as tx:
-        if row.job_id:  # it may have been deleted meanwhile
-            find_job(tx.session, row.job_id)
-        row.lane, row.created_at, row.due_at = lane, tx.now, tx.now
-        row.expires_at = tx.now + KEPT_SECONDS
-        tx.session.add(row)
+    row.lane, row.created_at = lane, service.clock()
+    row.due_at, row.expires_at = row.created_at, row.created_at + KEPT_SECONDS
+    try:
+        with service.transaction() as tx:
+            tx.session.add(row)
+    except IntegrityError:
+        raise NotFound(f"Job {row.job_id} has just been deleted.") from None
     service.request_wakeups.announce()
     return row.id

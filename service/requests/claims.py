@@ -5,7 +5,7 @@ import io
 from typing import BinaryIO
 
 from sqlalchemy import bindparam, select
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, load_only
 
 from gradrail._orders import MODEL_FILES
 from gradrail._protocol import RequestAssignment, RequestClaim, RequestReport
@@ -22,6 +22,17 @@ from .rows import INLINE_BYTES, KEPT_SECONDS, can_fulfil, key_of
 
 _MAX_TRIES = 3
 _ANY_DUE = select(RequestRow.id).where(RequestRow.due_at <= bindparam("now")).limit(1)
+_BUSY_LANES = select(RequestRow.lane).where(
+    RequestRow.worker_id == bindparam("worker"), RequestRow.due_at > bindparam("now")
+)
+_DUE = (
+    select(RequestRow, JobRow)
+    .outerjoin(JobRow)
+    .options(load_only(JobRow.id, JobRow.network, JobRow.spec))
+    .where(RequestRow.due_at <= bindparam("now"), RequestRow.lane.not_in(_BUSY_LANES))
+    .order_by(RequestRow.created_at)
+    .with_for_update(of=RequestRow, skip_locked=True)
+)
 _DROPPED = "Its checkpoint has been dropped for a newer one. Ask again."
 
 
@@ -35,17 +46,7 @@ def claim(service: Service, asking: RequestClaim) -> RequestAssignment | None:
     with service.transaction() as tx:
         if not (worker := tx.session.get(WorkerRow, asking.worker_id)):
             return None
-        held = select(RequestRow.lane).where(
-            RequestRow.worker_id == worker.id, RequestRow.due_at > tx.now
-        )
-        due = (
-            select(RequestRow, JobRow)
-            .outerjoin(JobRow)
-            .where(RequestRow.due_at <= tx.now, RequestRow.lane.not_in(held))
-            .order_by(RequestRow.created_at)
-            .with_for_update(of=RequestRow, skip_locked=True)
-        )
-        for row, job in tx.session.execute(due).all():
+        for row, job in tx.session.execute(_DUE, {"worker": worker.id, "now": tx.now}).all():
             if can_fulfil(worker, job) and (found := _lease(tx, row, job, asking)):
                 return found
     return None

@@ -1,6 +1,8 @@
 """What the client's side and the worker's side of a request both need to know."""
 
-from sqlalchemy import select
+from typing import Any
+
+from sqlalchemy import Row, bindparam, select
 from sqlalchemy.orm import Session
 
 from gradrail._revisions import REVISION
@@ -15,14 +17,18 @@ from ..storage.tables import JobRow, RequestRow, WorkerRow
 INLINE_BYTES = 256 * 1024
 # How long a request may wait, and then how long its answer is kept.
 KEPT_SECONDS = 3600
+# Statements that every request runs are built once, which takes longer than running them.
+_LIVE_WORKERS = select(
+    WorkerRow.revision, WorkerRow.trouble, WorkerRow.only_job, WorkerRow.networks
+).where(WorkerRow.last_seen_at > bindparam("since"))
 
 
-def key_of(row: RequestRow) -> str:
+def key_of(row: RequestRow | Row[Any]) -> str:
     """Returns the folder of its files. It is under its job's, so that deleting that removes it."""
     return job_key(row.job_id, "requests", row.id) if row.job_id else f"requests/{row.id}"
 
 
-def can_fulfil(worker: WorkerRow, job: JobRow | None) -> bool:
+def can_fulfil(worker: WorkerRow | Row[*tuple[Any, ...]], job: JobRow | None) -> bool:
     is_fit = worker.revision >= REVISION and not worker.trouble
     if not job:
         return is_fit and not worker.only_job
@@ -30,8 +36,8 @@ def can_fulfil(worker: WorkerRow, job: JobRow | None) -> bool:
 
 
 def require_worker(service: Service, session: Session, job: JobRow | None) -> None:
-    is_live = WorkerRow.last_seen_at > service.clock() - service.lease_seconds
-    workers = session.scalars(select(WorkerRow).where(is_live)).all()
+    since = service.clock() - service.lease_seconds
+    workers = session.connection().execute(_LIVE_WORKERS, {"since": since}).all()
     if any(can_fulfil(worker, job) for worker in workers):
         return
     if not workers:

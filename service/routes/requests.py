@@ -3,7 +3,6 @@
 import re
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header, Path, Request, Response
@@ -106,9 +105,9 @@ class Exchange:
     async def ask(self, queue: Callable[..., str], *arguments: Any, **more: Any) -> Response:
         """A request that is settled here is removed, since nobody has learnt its address."""
         request_id = await run_in_threadpool(queue, self.service, *arguments, self.caller, **more)
-        forget = BackgroundTask(_forget, self.service, request_id, self.caller)
+        forget = BackgroundTask(answers.forget, self.service, request_id)
         try:
-            response = await self.answer(request_id)
+            response = await self.answer(request_id, is_new=True)
         except GradrailError:
             await forget()
             raise
@@ -116,9 +115,11 @@ class Exchange:
             response.background = forget
         return response
 
-    async def answer(self, request_id: str) -> Response:
+    async def answer(self, request_id: str, *, is_new: bool = False) -> Response:
         deadline, wakeups = time.monotonic() + self._wait, self.service.request_wakeups
         with wakeups.listening(request_id) as news:
+            if is_new and self._wait:
+                await news()
             while True:
                 found = await run_in_threadpool(
                     answers.look_up, self.service, request_id, self.caller
@@ -133,11 +134,6 @@ class Exchange:
                     where = {"Location": f"/requests/{request_id}", "Retry-After": "1"}
                     return Response(found.model_dump_json(), 202, where, _JSON)
                 await news()
-
-
-def _forget(service: Service, request_id: str, caller: Caller) -> None:
-    with suppress(GradrailError):  # its job has been deleted
-        answers.remove(service, request_id, caller)
 
 
 async def _exchange(

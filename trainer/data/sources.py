@@ -28,8 +28,8 @@ from .declared import declared_arrays
 from .encoding import Array, ArrayInfo, Encoding, Pixels, Points
 from .labels import GivenLabels, NoLabels, config_for
 from .loading import for_training, listing_of, load, read
-from .tables.known import read_table_as
-from .tables.layout import Purpose
+from .tables.known import read_cells_as, read_table_as
+from .tables.layout import Purpose, RawColumn
 from .tables.loading import read_table
 from .tables.private import read_private_table
 from .tables.table import TableEncoding
@@ -128,6 +128,12 @@ def load_as(
     rows = partial(_read_rows, encoding, purpose)
     data = _conformed(read(config, WorkerConfig(), upload, name, rows), encoding, name)
     return data.uncapped()
+
+
+def load_columns_as(table: TableEncoding, config: Data, columns: list[RawColumn]) -> Dataset:
+    """Does what `load_as` does, for a table that is in no file."""
+    config = config.model_copy(update={"exclude": []})
+    return _conformed(read_cells_as(table, columns, config, _PREDICTING), table, columns[0].source)
 
 
 def _load(

@@ -3,6 +3,7 @@
 Its argument is its temporary folder. When standard input closes, it removes that and ends.
 """
 
+import itertools
 import os
 import queue
 import shutil
@@ -19,6 +20,8 @@ from gradrail.errors import GradrailError
 from ..failures import summary
 from ..user_code import mistakes
 
+_NICENESS = 5
+
 
 def main(folder: Path) -> None:
     # Whatever else is printed, by Python or by a library, must not be taken for an outcome.
@@ -28,8 +31,10 @@ def main(folder: Path) -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
     lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(lines, folder), daemon=True).start()
-    while True:
+    for number in itertools.count(1):
         print(_outcome(ORDER.validate_json(lines.get())).model_dump_json(), file=outcomes)
+        if number == 1:  # now that the slow imports are done, a job's trainer comes first
+            os.nice(_NICENESS)
 
 
 def _outcome(order: Order) -> Outcome:

@@ -50,7 +50,7 @@ class LoadedModel:
     def predict(self) -> Predict:
         if self.spec.custom:
             return by_own_model(self.network, self.encoding, self.spec.task)
-        return by_exported_model(self.network, self.encoding)
+        return by_exported_model(load_backend().compile(self.network), self.encoding)
 
     @cached_property
     def generator(self) -> Sampler:

@@ -12,7 +12,7 @@ from gradrail._spec.base import suggest
 from gradrail._spec.uploads import DATASET_FILE
 
 from ..data.encoding import Array, Encoding
-from ..data.json_rows import as_file
+from ..data.json_rows import load_rows_as
 from ..data.sources import load_as
 from ..data.tables.table import TableEncoding
 from ..errors import InputError
@@ -49,8 +49,9 @@ def _predict(order: PredictOrder, model: LoadedModel) -> None:
     upload, name = order.data or order.folder / DATASET_FILE, order.filenames[DATASET_FILE]
     config = model.spec.data.model_copy(update={"label": None, "conditional": False})
     if order.is_json:
-        upload = as_file(upload, model.encoding)
-    data = load_as(model.encoding, config, upload, name)
+        data = load_rows_as(model.encoding, config, upload)
+    else:
+        data = load_as(model.encoding, config, upload, name)
     write_predictions(order.out, model.predict, data, model.spec.task)
 
 

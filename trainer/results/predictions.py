@@ -23,16 +23,20 @@ from ..models.custom import as_tensors
 from ..models.predictors import as_logits, as_rows
 from .rows import write_rows
 
-_CHUNK = 250
+_CHUNK, _SMALL_CHUNK = 128, 8
 # From examples, as a data set holds them, to probabilities or values.
 Predict = Callable[[Array], Array]
 
 
-def by_exported_model(model: keras.Model, encoding: Encoding) -> Predict:
+def by_exported_model(model: Callable[[Array], Tensor], encoding: Encoding) -> Predict:
     def predict(examples: Array) -> Array:
         if isinstance(encoding, TableEncoding):
             examples = encoding.encode(examples, np.random.default_rng(0))
-        return np.asarray(model(examples.astype(np.float32)))
+        # A compiled model is traced for each size of batch, so there are only two.
+        size = _SMALL_CHUNK if len(examples) <= _SMALL_CHUNK else _CHUNK
+        padded = np.zeros((size, *examples.shape[1:]), np.float32)
+        padded[: len(examples)] = examples
+        return np.asarray(model(padded))[: len(examples)]
 
     return predict
 

@@ -5,10 +5,10 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from gradrail._spec.columns import Column
 
@@ -316,8 +316,8 @@ class Reading:
         return usual
 
     def _by_row(self, values: Iterable[tuple[str, Any]], kind: type) -> Array:
-        found: Array = pd.Series(self.cells.texts, dtype=object).map(dict(values)).to_numpy(kind)
-        return found
+        by_text, texts = dict(values), self.cells.texts
+        return np.fromiter(map(by_text.get, texts, repeat(np.nan)), kind, len(texts))
 
     def _refuse(self, wrong: Array, complaint: str) -> None:
         if wrong.any():
