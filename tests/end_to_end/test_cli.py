@@ -73,6 +73,7 @@ def test_on_a_terminal_run_draws_a_bar_and_ctrl_c_keeps_a_checkpoint(tmp_path):
             "stepz: is not a field here. Did you mean `steps`?",
         ),
         (["run", "missing.yaml"], 2, "Cannot read missing.yaml"),
+        (["preview", "sales.CSV"], 2, "`gradrail init sales.CSV` writes one"),
         (["run", "job.json", "--out", "job.json"], 1, "job.json"),
         (["run", "job.json", "--set", "resources.accelerator=tpu"], 1, "has no TPU"),
         (["list", "--url", "localhost:8470"], 1, "http://127.0.0.1:8470"),

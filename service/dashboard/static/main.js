@@ -31,8 +31,11 @@ function App() {
   const main = useRef();
   const canWrite = identity?.role !== "read";
   const session = useMemo(() => ({ canWrite, theme, outages }), [canWrite, theme, outages]);
+  const hasMoved = useRef(false);
   useEffect(() => {
-    if (!refusal) main.current.focus({ preventScroll: true });
+    // On the first page the keyboard starts at the menu, as on any site.
+    if (!refusal && hasMoved.current) main.current.focus({ preventScroll: true });
+    hasMoved.current = true;
   }, [path, Boolean(refusal)]);
 
   function signIn(text) {

@@ -198,3 +198,30 @@ def test_a_private_jobs_page_shows_its_budget_and_offers_no_replay(client, worke
     assert page.get_by_role("button", name="Explain").count() == 0
     press(page, "Tune")
     expect(page.get_by_label("privacy.clip")).to_have_value("1")
+
+
+def test_a_job_is_cancelled_by_keyboard_alone_and_unsaved_steps_are_mentioned(
+    submit, client, worker, page
+):
+    def tab_to(name):
+        for _ in range(40):
+            page.keyboard.press("Tab")
+            if page.evaluate("document.activeElement.innerText") == name:
+                return page.keyboard.press("Enter")
+        pytest.fail(f"The keyboard does not reach {name}.")
+
+    job = submit(name="mine")
+    worker.claim()
+    worker.save()
+    worker.train(7)
+    page.reload()
+    expect(page.get_by_role("link", name="mine")).to_be_visible()
+    page.keyboard.press("Tab")
+    expect(page.get_by_role("link", name="Gradrail")).to_be_focused()
+    tab_to("mine")
+    expect(page.get_by_role("slider", name="Checkpoint")).to_be_visible()
+    tab_to("Cancel")
+    expect(page.get_by_role("dialog")).to_contain_text("newest healthy one (now step 0)")
+    expect(page.get_by_role("dialog")).to_contain_text("The steps after 0 are not saved yet.")
+    tab_to("Cancel the job")
+    eventually(lambda: client.show(job).state == "cancelling")

@@ -108,6 +108,17 @@ def test_json_rows_are_predicted_as_the_same_rows_in_a_file_are(table, tmp_path)
     assert {type(row["predicted"]) for row in expected} == {int}
 
 
+def test_spaces_around_a_category_and_points_in_a_whole_number_change_no_prediction(tmp_path):
+    frame = orders(300).assign(city=lambda it: " " + it.city, rooms=lambda it: 11_111 * it.rooms)
+    frame.drop(columns=["paid", "Größe (cm)"]).to_parquet(tmp_path / "a.parquet")
+    data = {"builtin": None, "dataset": "0", "kind": "table", "label": "grade"}
+    spec = tiny_classifier(data=data) | {"model": "mlp"}
+    run = Run(spec, tmp_path / "run", upload=tmp_path / "a.parquet")
+    (tmp_path / "new.csv").write_text("rooms;city\n44.444;Rome\n33.333;Oslo\n")
+    rows = [{"rooms": 44_444, "city": " Rome"}, {"rooms": 33_333, "city": " Oslo"}]
+    assert predicted(run, tmp_path / "new.csv", tmp_path / "f.json") == for_rows(run, rows, tmp_path)
+
+
 @pytest.mark.parametrize(
     ("changes", "words"),
     [

@@ -91,6 +91,11 @@ def _declared_style(column: Column) -> Style | None:
     return Style(first_year=int(str(np.datetime64(int(column.bounds[0]), "s"))[:4]))
 
 
+def _loosely(category: str) -> str:
+    """A CSV file's cells lose the spaces around them, which Parquet and JSON keep."""
+    return category.strip().casefold()
+
+
 def _known(column: Column, values: Array, cells: RawColumn, purpose: Purpose) -> Array:
     """Matches the values to a known column. Raises on any that a private job has not declared.
 
@@ -98,9 +103,9 @@ def _known(column: Column, values: Array, cells: RawColumn, purpose: Purpose) ->
     unknown category None or, beside synthetic rows, a known one.
     """
     if column.type == "categorical":
-        spellings = {str(name).casefold(): name for name in column.values}
+        spellings = {_loosely(str(name)): name for name in column.values}
         spellings |= {str(name): name for name in column.values}
-        values = np.array([spellings.get(v, spellings.get(v.casefold())) for v in values], object)
+        values = np.array([spellings.get(v, spellings.get(_loosely(v))) for v in values], object)
         unknown = np.array([value is None for value in values])
     else:
         unknown = np.isnan(values) & (not column.has_missing)

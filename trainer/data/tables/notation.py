@@ -15,6 +15,8 @@ from .styles import Style
 MISSING = frozenset(
     ["", "?", "-", "--", "–", "—", ".", "na", "n/a", "n.a.", "nan", "nat", "null", "none", "#n/a"]  # noqa: RUF001
 )
+# A longer text is not taken for a number.
+_MAX_CHARACTERS = 100
 _CURRENCY = "[$€£¥₹]"
 _WITH_UNIT = re.compile(
     rf"(?P<sign>[-+]?)(?P<before>{_CURRENCY})? ?(?P<number>[-+]?[.,]?\d[\d.,' ]*?(?:e[-+]?\d+)?)"
@@ -88,7 +90,9 @@ def number_style(texts: Sequence[str], values: Array, mark: str) -> Style:
 
 
 def _plain(text: str) -> str:
-    text = unicodedata.normalize("NFKC", text[:100]).replace("\u2212", "-").replace("\u2019", "'")
+    if len(text) > _MAX_CHARACTERS:
+        return ""
+    text = unicodedata.normalize("NFKC", text).replace("\u2212", "-").replace("\u2019", "'")
     if negative := re.fullmatch(r"\((.+)\)|(.*\d)-", text):
         return f"-{negative[1] or negative[2]}"
     return text

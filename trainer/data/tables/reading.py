@@ -162,6 +162,9 @@ class Reading:
             if self.cells.declared in ("numeric", "decimal"):  # whatever the training data's mark
                 return self._as_numbers(".", insist=True)
             known = trained.decimal if trained else None
+            if trained and trained.places == 0 and not self.cells.usual_mark:
+                # Between semicolons, `77.516` in a column of whole numbers is in thousands.
+                known = "," if any("." in text for text in self.texts) else "."
             mark = mark if insist else self.decimal_mark() or mark or known
             return self._as_numbers(mark, insist=insist)
         if self.wanted.is_dated or (kind == "auto" and self._date_formats):

@@ -21,7 +21,7 @@ function useHealthyCheckpoint({ checkpoints, pinned }) {
   const healthy = checkpoints.filter((checkpoint) => checkpoint.healthy);
   const isUsable = step === null || healthy.some((checkpoint) => checkpoint.step === step);
   const options = [
-    ["", "the newest healthy one"],
+    ["", `the newest healthy one${healthy.length ? ` (now step ${count(healthy.at(-1).step)})` : ""}`],
     ...healthy.map((checkpoint) => [checkpoint.step, named(checkpoint)]).reverse(),
     ...(isUsable ? [] : [[step, `step ${count(step)} (unhealthy or no longer kept)`]]),
   ];
@@ -42,6 +42,8 @@ function GoBack({ title, route, meaning, ...view }) {
       act=${() => view.steer("POST", route, { to_step: step })}>
       <p>${view.checkpoints.length ? meaning : "It has no checkpoint yet, so it will have no result."}</p>
       ${view.checkpoints.length > 0 && field}
+      ${route === "cancel" && !lost.length && view.job.step > kept &&
+        html`<p>The steps after ${count(kept)} are not saved yet. To keep them, pause the job first.</p>`}
       <p class="warning" role="alert">
         ${lost.length > 0 && `This deletes the later checkpoints for good: ${lost.map(named).join(", ")}.${best}`}
         ${lost.length > 0 && " To keep them, fork the job instead."}
