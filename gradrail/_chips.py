@@ -13,6 +13,7 @@ class Chip(NamedTuple):
     """What one chip adds to an accelerator type's number: 2 where that number counts cores."""
     core_gib: int
     """The memory of one replica's device."""
+    needs_jax: bool = False
 
     @property
     def core_bytes(self) -> int:
@@ -29,6 +30,7 @@ CHIPS = {
     "v5e": Chip("v5litepod", 1, 16),
     "v5p": Chip("v5p", 2, 95),
     "v6e": Chip("v6e", 1, 32),
+    "tpu7x": Chip("tpu7x", 2, 96, needs_jax=True),
 }
 
 

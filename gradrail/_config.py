@@ -11,6 +11,7 @@ from cyclopts import Parameter, validators
 from ._plugins import registered
 from ._protocol import Pod, WorkerConfig
 from ._spec.data import is_address
+from ._spec.job import EngineName
 from ._spec.needs import ANY_CODE
 from .errors import GradrailError
 
@@ -117,7 +118,7 @@ NO_PROVISION = Provision()
 @Parameter(name="*")
 @dataclass(frozen=True)
 class Hardware:
-    """The devices to train on."""
+    """The devices to train on, and the engine that drives them."""
 
     accelerator: Annotated[
         Literal["auto", "cpu", "gpu", "tpu"], option("ACCELERATOR", "The kind of device.")
@@ -134,6 +135,10 @@ class Hardware:
     ] = None
     tpu_project: Annotated[str | None, option("TPU_PROJECT", "That slice's project.")] = None
     tpu_zone: Annotated[str | None, option("TPU_ZONE", "That slice's zone.")] = None
+    engine: Annotated[
+        EngineName | None,
+        option("ENGINE", "The framework. Left out: TensorFlow, unless only JAX is installed."),
+    ] = None
 
     def pod(self) -> Pod | None:
         named = (self.tpu_name, self.tpu_project, self.tpu_zone)

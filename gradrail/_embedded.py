@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Literal
 
-from ._environment import require_trainer
+from ._environment import ENGINES, require_trainer
 from .client import Client, PathLike
 from .errors import GradrailError
 
@@ -37,6 +37,7 @@ def local(
     home: PathLike | None = None,
     *,
     accelerator: Literal["auto", "cpu", "gpu", "tpu"] = "auto",
+    engine: Literal["tensorflow", "jax"] | None = None,
     port: int = 0,
     plugins: Iterable[PathLike] = (),
     allow_uri: Iterable[str] = (),
@@ -47,12 +48,15 @@ def local(
     Jobs are kept in `home`, by default `GRADRAIL_HOME` or `.gradrail`, and an unfinished one goes
     on the next time. The worker runs the code that jobs bring.
     """
-    require_trainer("Training")
+    if engine not in (None, *ENGINES):
+        raise GradrailError(f"The engine {engine!r} is not tensorflow or jax.")
+    require_trainer("Training", engine)
     if accelerator not in ("auto", "cpu", "gpu", "tpu"):
         raise GradrailError(f"The accelerator {accelerator!r} is not auto, cpu, gpu or tpu.")
     options = {
         "home": str(Path(home or os.environ.get("GRADRAIL_HOME") or ".gradrail").expanduser()),
         "accelerator": accelerator,
+        "engine": engine,
         "port": port,
         "plugins": [*map(str, plugins)],
         "allow_uri": [*allow_uri],

@@ -11,13 +11,20 @@ from typing import Any, BinaryIO, Literal, TypeVar
 from pydantic import ValidationError
 
 from ._connection import Connection, Waiting, job_path
-from ._environment import has_trainer, require_trainer
+from ._environment import has_trainer, installed_engine, require_trainer
 from ._files import make_folder
 from ._frames import read_frame, read_predictions, stored
 from ._model_process import ModelProcess
 from ._orders import MODEL_FILES, ORDER
 from ._protocol import WorkerConfig
-from ._requests import EXPORT_ENDINGS, ExportRequest, PredictRequest, SampleRequest, sample_formats
+from ._requests import (
+    EXPORT_ENDINGS,
+    ExportRequest,
+    PredictRequest,
+    SampleRequest,
+    preferred_engine,
+    sample_formats,
+)
 from ._spec.explain import explain
 from ._spec.uploads import CODE_FILE, DATASET_FILE
 from ._uploads import packed
@@ -139,7 +146,9 @@ class Model:
             made = folder / f"made.{ending}"
             order = {"folder": folder, "out": made, "spec": job.spec, "filenames": filenames}
             order |= {"worker_config": self.allowed, **request.order()}
-            outcome = stack.enter_context(closing(ModelProcess())).run(ORDER.validate_python(order))
+            engine = installed_engine(preferred_engine(order, job.spec, job.engine))
+            process = stack.enter_context(closing(ModelProcess(engine=engine)))
+            outcome = process.run(ORDER.validate_python(order))
             if cause := outcome.refusal or outcome.failure:
                 raise GradrailError(cause)
             return made.replace(out)

@@ -1,4 +1,4 @@
-"""Runs models in a process of their own, so that the caller never loads TensorFlow."""
+"""Runs models in a process of their own, so that the caller never loads an engine."""
 
 import os
 import signal
@@ -11,12 +11,15 @@ from tempfile import TemporaryDirectory
 
 from ._environment import NO_GPUS, trainer_environment
 from ._orders import Order, Outcome
+from ._spec.job import EngineName
 
 
 class ModelProcess:
     """Takes one order at a time, and keeps the models of the latest ones loaded."""
 
-    def __init__(self, variables: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, variables: Mapping[str, str] | None = None, engine: EngineName | None = None
+    ) -> None:
         self._home = TemporaryDirectory(prefix="gradrail-model-", ignore_cleanup_errors=True)
         self.folder = Path(self._home.name)
         """A temporary folder that goes with the process, even if its parent is killed."""
@@ -28,8 +31,8 @@ class ModelProcess:
                 stdout=subprocess.PIPE,
                 stderr=log,
                 process_group=0,
-                # TensorFlow would reserve all the memory of every GPU, even beside a job.
-                env=trainer_environment(self.folder, {**NO_GPUS, **(variables or {})}),
+                # An engine would reserve all the memory of every GPU, even beside a job.
+                env=trainer_environment(self.folder, {**NO_GPUS, **(variables or {})}, engine),
             )
 
     @property

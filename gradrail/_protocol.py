@@ -9,7 +9,7 @@ from pydantic import Base64Bytes, Field, PlainSerializer, TypeAdapter, model_val
 
 from ._spec.base import MAX_STEPS, Identifier, Label
 from ._spec.data import MAX_EXCLUDED, Address
-from ._spec.job import Accelerator
+from ._spec.job import Accelerator, EngineName
 from .resources import Alert, Dataset, Diagnosis, FileInfo, LayerSample, Number, Resource, Verdict
 
 PREFIX = "/worker/v1"
@@ -52,6 +52,7 @@ class WorkerInfo(Resource):
     name: Label
     accelerator: Accelerator
     replicas: int = Field(ge=1, le=4096)
+    engine: EngineName = "tensorflow"
     only_job: Identifier | None = None
     """Set by the worker inside `gradrail run`, which must leave other jobs alone."""
     networks: list[Identifier | Literal["*"]] = Field(default=[], max_length=1000)
@@ -90,6 +91,8 @@ class WorkerConfig(Resource):
     pod: Pod | None = None
     import_takes_device: bool = False
     """True if importing TensorFlow claims the device, so the import must wait for a job."""
+    gang_variables: dict[str, str | None] = Field(default={})
+    """Changes to the environment for a job on several hosts. They describe a TPU's whole slice."""
     is_resuming: bool = False
     """Set by the trainer, if an earlier attempt has shown that the job's data can be read."""
 
@@ -401,6 +404,8 @@ class RequestAssignment(Resource):
     inline_input: Base64Bytes | None = None
     """That data itself, if it is small."""
     format: Identifier
+    engine: EngineName | None = None
+    """The engine that it is best run on. A worker that lacks it tries its own."""
 
 
 class RequestReport(Resource):

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from ._spec.base import NUMERIC, Section, StepNumber, as_text, conflict
+from ._spec.job import EngineName
 from .errors import SpecError
 
 MAX_SAMPLES, MAX_TOKENS, MAX_ROWS = 10_000_000, 100_000, 10_000
@@ -160,3 +161,12 @@ def no_checkpoint(job_id: str, state: str, step: int | str | None, steps: list[i
     lacks = "result" if step is None else lacks
     others = f"Ask for a checkpoint with `--step`: {', '.join(map(str, steps))}."
     return f"Job {job_id} is {state} and has no {lacks}. {others if steps else ''}".strip()
+
+
+def preferred_engine(
+    order: Mapping[str, Any], spec: Mapping[str, Any], trained_on: EngineName | None
+) -> EngineName | None:
+    """Only TensorFlow writes exports, and a user's code may suit only the engine that it ran on."""
+    if order["kind"] == "export":
+        return "tensorflow"
+    return trained_on if spec["model"]["architecture"] == "custom" else None

@@ -8,8 +8,8 @@ from ._spec.documents import leaves
 
 # Increase this when a job can need something that earlier workers lack. Revision 2 adds checkpoint
 # format 2, the fields below, `zscore` clipping, accounting that is correct for a very small δ,
-# custom models other than a WGAN's plugin, the tasks `regression` and `tabular`, replays, and
-# requests for samples and predictions.
+# custom models other than a WGAN's plugin, the tasks `regression` and `tabular`, replays,
+# requests for samples and predictions, and a choice of engine.
 REVISION = 2
 # The spec's fields that revision 1 refuses, with their defaults.
 _NEWER_FIELDS = {
@@ -18,6 +18,9 @@ _NEWER_FIELDS = {
     "class_weight": None,
     "code": None,
     "xla": True,
+    "remat": False,
+    "resources.engine": None,
+    "resources.sharding": "none",
     "data.exclude": list[int](),
     "guard.on_bad_example": "cap",
     "guard.skip_spikes": False,

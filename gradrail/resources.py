@@ -154,6 +154,8 @@ class Job(Resource):
     """The id of the worker that runs the job; for a gang, the chief's."""
     workers: list[str] = Field(default=[])
     """The ids of all the workers that run the job, the chief first."""
+    engine: Literal["tensorflow", "jax"] | None = None
+    """The engine that it needs or began on. Null while any will do."""
     latest: Step
     """The metrics of `step`, with those of the latest evaluation."""
     alerts: dict[str, int] = Field(default={})
@@ -365,6 +367,7 @@ class Worker(Resource):
     accelerator: str
     replicas: int
     """The most replicas that a job may ask of it."""
+    engine: str = "tensorflow"
     networks: list[str] = Field(default=[])
     """The custom networks that it has."""
     allow_code: bool = False

@@ -20,6 +20,8 @@ if "TF_XLA_FLAGS" not in os.environ:
         f'--tf_xla_persistent_cache_directory="{PROGRAMS.name}" '
         "--tf_xla_persistent_cache_device_types=CPU"
     )
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = PROGRAMS.name
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 gc.set_threshold(100_000)  # tracing makes millions of objects, and few of them are garbage
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

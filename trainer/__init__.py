@@ -1,1 +1,1 @@
-"""Trains one attempt of a job, through `loop.train`. Only this part imports TensorFlow."""
+"""Trains one attempt of a job, through `loop.train`. Only this part imports TensorFlow or JAX."""

@@ -75,6 +75,9 @@ def _start(lines: "queue.SimpleQueue[bytes]", worker_config: WorkerConfig) -> As
         if lines.empty():
             import_module(module)
     assignment = Assignment.model_validate_json(lines.get())
+    for name, value in worker_config.gang_variables.items() if assignment.gang else ():
+        os.environ.pop(name, None)
+        os.environ.update({} if value is None else {name: value})
     _import_trainer()
     gc.freeze()
     gc.enable()
@@ -89,7 +92,8 @@ def _import_trainer() -> None:
 def _introduction(job: Assignment) -> str:
     hosts = f" on {len(job.gang.addresses)} hosts" if job.gang else ""
     step = job.start.step if job.start else 0
-    return f"Attempt {job.attempt}: {job.replicas} x {job.accelerator}{hosts}, from step {step}."
+    devices = f"{job.replicas} x {job.accelerator}{hosts}"
+    return f"Attempt {job.attempt}: {devices}, from step {step}, on {load_backend().title}."
 
 
 def _listen(lines: "queue.SimpleQueue[bytes]", folder: Path) -> None:

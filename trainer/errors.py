@@ -16,6 +16,10 @@ class DataOutage(GradrailError):
     """
 
 
+class HostLost(Exception):
+    """The connection to another host of the gang has ended."""
+
+
 class DeviceError(GradrailError):
     """This worker's devices cannot be set up, so the job goes back to the queue."""
 

@@ -1,4 +1,4 @@
-"""Prints the devices of one kind on which TensorFlow can compute.
+"""Prints the devices of one kind on which the engine can compute.
 
 It runs as a process of its own, so that the devices are free again when it ends.
 """

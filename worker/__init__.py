@@ -1,1 +1,1 @@
-"""Claims jobs over HTTP and runs each in a trainer process. It imports no TensorFlow itself."""
+"""Claims jobs over HTTP and runs each in a trainer process. It imports no engine itself."""

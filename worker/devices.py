@@ -1,5 +1,6 @@
-"""Finds out what this machine can train on, without importing TensorFlow into the worker."""
+"""Finds out what this machine can train on, without importing an engine into the worker."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -11,18 +12,31 @@ from tempfile import TemporaryDirectory
 
 from gradrail import __version__
 from gradrail._config import Hardware
-from gradrail._environment import NO_GPUS, require_trainer, trainer_environment
+from gradrail._environment import (
+    ENGINE_TITLES,
+    EXTRAS,
+    NO_GPUS,
+    require_trainer,
+    trainer_environment,
+)
 from gradrail._files import in_units
 from gradrail._protocol import Pod, ProbeResult, WorkerConfig
-from gradrail._spec.job import Accelerator
+from gradrail._spec.job import Accelerator, EngineName
 from gradrail.errors import GradrailError
 
 from . import memory, tpus
 
 DEFAULT_CPU_REPLICAS = 8
 _PROBE_SECONDS = 180
-_BUILDS = ("tensorflow-tpu", "tensorflow-cpu", "tensorflow", "keras")
+_BUILDS = {
+    "tensorflow": ("tensorflow-tpu", "tensorflow-cpu", "tensorflow", "keras"),
+    "jax": ("jax", "jaxlib", "keras"),
+}
 _INSTALL = 'In a new environment, run `pip install ".[tpu]"` in Gradrail\'s folder.'
+# A step allocates its large buffers anew, and in pages of 4 KiB that can take a fifth of its time.
+_HUGE_PAGES = "glibc.malloc.hugetlb=1"
+# JAX would take only three quarters of a GPU's memory. Its collectives need some outside that.
+_JAX_MEMORY = "XLA_PYTHON_CLIENT_MEM_FRACTION", "0.9"
 
 
 @dataclass(frozen=True)
@@ -36,18 +50,30 @@ class Offer:
     pod: Pod | None = None
     memory_bytes: int | None = None
     """The memory of one device or, for a CPU, of the whole machine."""
+    engine: EngineName = "tensorflow"
+    gang_variables: dict[str, str | None] = field(default_factory=dict)
+    """Only a host of a larger TPU slice has any."""
+
+    @property
+    def title(self) -> str:
+        return ENGINE_TITLES[self.engine]
+
+    @property
+    def joins_gangs(self) -> bool:
+        return self.kind != "tpu" or bool(self.gang_variables)
 
     @property
     def build(self) -> str:
-        versions = [f"{name} {version}" for name in _BUILDS if (version := _version(name))]
+        versions = [f"{it} {version}" for it in _BUILDS[self.engine] if (version := _version(it))]
         return ", ".join(filter(None, [f"gradrail {__version__}", *versions, self.model]))
 
     def environment(self, folder: Path) -> dict[str, str]:
-        return trainer_environment(folder, self.variables)
+        return trainer_environment(folder, self.variables, self.engine)
 
     def with_devices(self, worker_config: WorkerConfig) -> WorkerConfig:
-        own_chips = self.kind == "tpu" and not self.pod
-        return worker_config.model_copy(update={"pod": self.pod, "import_takes_device": own_chips})
+        own_chips = self.kind == "tpu" and self.engine == "tensorflow" and not self.pod
+        changes = {"pod": self.pod, "gang_variables": self.gang_variables}
+        return worker_config.model_copy(update={**changes, "import_takes_device": own_chips})
 
 
 def detect(hardware: Hardware, replicas: int | None) -> Offer:
@@ -55,18 +81,22 @@ def detect(hardware: Hardware, replicas: int | None) -> Offer:
 
     It uses the network only to reach a TPU slice that `hardware` names.
     """
-    require_trainer("Training")
+    engine = require_trainer("Training", hardware.engine)
     wanted, pod = _wanted(hardware), hardware.pod()
     if wanted == "tpu" or (wanted == "auto" and tpus.local_chips()):
-        return _tpu(pod, replicas)
+        return _tpu(pod, replicas, engine)
     if wanted == "gpu" or (wanted == "auto" and shutil.which("nvidia-smi")):
-        gpus = _gpus(hardware.devices)
+        gpus = _gpus(hardware.devices, engine)
         if wanted == "gpu" or gpus.count:
-            remedy = "Check `nvidia-smi`, `--devices`, and that Gradrail has its `cuda` extra."
+            extra = EXTRAS[engine]["gpu"]
+            remedy = f"Check `nvidia-smi`, `--devices`, and that Gradrail has its `{extra}` extra."
             least = len(hardware.devices.split(",")) if hardware.devices else 1
             return _at_least(gpus, max(replicas or 1, least), replicas, remedy)
     count = replicas or DEFAULT_CPU_REPLICAS
-    return Offer("cpu", count, variables=NO_GPUS, memory_bytes=memory.total_bytes())
+    variables = NO_GPUS | {"GLIBC_TUNABLES": os.environ.get("GLIBC_TUNABLES", _HUGE_PAGES)}
+    return Offer(
+        "cpu", count, variables=variables, memory_bytes=memory.total_bytes(), engine=engine
+    )
 
 
 def check_still_there(offer: Offer, memory_share: float) -> None:
@@ -76,7 +106,8 @@ def check_still_there(offer: Offer, memory_share: float) -> None:
     """
     found = _probed(offer)
     if found.count < (needed := 1 if offer.kind == "cpu" else offer.count):
-        raise GradrailError(f"TensorFlow sees {found.count} of its {needed} {offer.kind.upper()}s.")
+        kind = offer.kind.upper()
+        raise GradrailError(f"{offer.title} sees {found.count} of its {needed} {kind}s.")
     least = memory_share * (offer.memory_bytes or 0)
     if offer.memory_bytes and found.memory_bytes and found.memory_bytes < least:
         raise GradrailError(
@@ -97,35 +128,51 @@ def _wanted(hardware: Hardware) -> str:
     return wanted
 
 
-def _gpus(devices: str | None) -> Offer:
+def _gpus(devices: str | None, engine: EngineName) -> Offer:
     if devices and not re.fullmatch(r"((\d+|(GPU|MIG)-[\w/-]+)(,|$))+", devices):
         raise GradrailError(f"--devices {devices!r} is not a list of GPUs, such as 0,1.")
     # This numbers the GPUs as `nvidia-smi` does. CUDA's default order puts the fastest first.
     chosen = {"CUDA_VISIBLE_DEVICES": devices, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
-    offer = Offer("gpu", variables=chosen if devices else {})
+    variables = chosen if devices else {}
+    if engine == "jax":
+        variables[_JAX_MEMORY[0]] = os.environ.get(*_JAX_MEMORY)
+    offer = Offer("gpu", variables=variables, engine=engine)
     return _probed(offer) if shutil.which("nvidia-smi") else offer
 
 
-def _tpu(pod: Pod | None, replicas: int | None) -> Offer:
+def _tpu(pod: Pod | None, replicas: int | None, engine: EngineName) -> Offer:
+    if pod and engine == "jax":
+        raise GradrailError(
+            "JAX cannot drive a slice over the network. Start a worker on each of its hosts, "
+            "without --tpu-address or --tpu-name, and give the job `resources.hosts`."
+        )
     chips = None if pod else tpus.local_chips()
     if not (pod or chips):
         raise GradrailError(
             f"This machine has no TPU: {tpus.PCI} lists none. Start this on a TPU VM, name a "
             "slice with --tpu-address or --tpu-name, or use `--accelerator cpu`."
         )
-    if not _version("tensorflow-tpu"):
+    if engine == "tensorflow" and chips and chips.needs_jax:
         raise GradrailError(
-            f"A TPU needs TensorFlow's TPU build. {_INSTALL} Or use `--accelerator cpu`."
+            "TensorFlow does not run on this generation of TPU. Install Gradrail's `jax-tpu` "
+            "extra, and use `--engine jax`."
         )
-    variables = {**(tpus.environment_for(chips) if chips else {}), **NO_GPUS}
-    offer = _probed(Offer("tpu", variables=variables, pod=pod))
+    if engine == "tensorflow" and not _version("tensorflow-tpu"):
+        raise GradrailError(
+            f"A TPU needs TensorFlow's TPU build. {_INSTALL} Or use `--accelerator cpu`, or "
+            "`--engine jax` with the extra `jax-tpu`."
+        )
+    variables = {**(tpus.environment_for(chips, engine) if chips else {}), **NO_GPUS}
+    in_gang = tpus.slice_variables() if engine == "jax" else {}
+    offer = Offer("tpu", variables=variables, pod=pod, engine=engine, gang_variables=in_gang)
+    offer = _probed(offer)
     return _at_least(offer, replicas or 1, replicas, "Ask for fewer replicas.")
 
 
 def _at_least(offer: Offer, least: int, replicas: int | None, remedy: str) -> Offer:
     if offer.count < least:
         raise GradrailError(
-            f"TensorFlow sees {offer.count} {offer.kind.upper()}s here, and {least} "
+            f"{offer.title} sees {offer.count} {offer.kind.upper()}s here, and {least} "
             f"{'is' if least == 1 else 'are'} asked for. {remedy}"
         )
     return replace(offer, count=replicas or offer.count)
@@ -133,7 +180,7 @@ def _at_least(offer: Offer, least: int, replicas: int | None, remedy: str) -> Of
 
 def _probed(offer: Offer) -> Offer:
     command = [sys.executable, "-P", "-m", "gradrail.trainer.probe", offer.kind]
-    failed = f"TensorFlow cannot use the {offer.kind.upper()}"
+    failed = f"{offer.title} cannot use the {offer.kind.upper()}"
     with TemporaryDirectory() as folder:
         probe = subprocess.Popen(
             [*command, offer.with_devices(WorkerConfig()).model_dump_json()],

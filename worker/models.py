@@ -9,10 +9,14 @@ from tempfile import mkdtemp
 
 from gradrail._model_process import ModelProcess
 from gradrail._orders import MAX_LOADED_MODELS
+from gradrail._spec.job import EngineName
 
 # A request then takes one core at most from the job that trains beside it.
 _ONE_THREAD = dict.fromkeys(
-    ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"),
+    (
+        *("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"),
+        *("PJRT_NPROC", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"),
+    ),
     "1",
 )
 
@@ -44,16 +48,16 @@ class ProcessPool:
 
     def __init__(self, most: int, idle_seconds: float) -> None:
         self._most, self._idle_seconds = most, idle_seconds
-        self._pool: dict[str | None, WarmProcess] = {}
+        self._pool: dict[tuple[str | None, EngineName | None], WarmProcess] = {}
 
-    def get(self, own_model: str | None) -> WarmProcess:
-        warm = self._pool.pop(own_model, None)
+    def get(self, own_model: str | None, engine: EngineName | None) -> WarmProcess:
+        warm = self._pool.pop(key := (own_model, engine), None)
         if warm and not warm.process.is_usable:
             warm.process.close()
             warm = None
         while len(self._pool) >= self._most:
             self._pool.pop(next(iter(self._pool))).process.close()
-        warm = self._pool[own_model] = warm or WarmProcess(ModelProcess(_ONE_THREAD))
+        warm = self._pool[key] = warm or WarmProcess(ModelProcess(_ONE_THREAD, engine))
         warm.used_at = time.monotonic()
         return warm
 

@@ -50,7 +50,7 @@ class TrainerProcess:
             str(self.folder),
             offer.with_devices(worker_config).model_dump_json(),
         ]
-        caching = compilation_cache.variables(self.folder) if offer.kind == "cpu" else {}
+        caching = compilation_cache.variables(self.folder, offer)
         try:
             self._process = subprocess.Popen(
                 [sys.executable, "-Pu", "-m", "gradrail.trainer", *arguments],

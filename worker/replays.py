@@ -41,10 +41,10 @@ class Replayer:
             with suppress(GradrailError, GaveUp, OSError):
                 if job := self._link.claim_replay(Claim(worker=info, key=secrets.token_hex(16))):
                     logger.info("A replay started.", extra={"fields": {"job": job.job_id}})
-                    self._replay(job)
+                    self._replay(job, Offer("cpu", variables=NO_GPUS, engine=info.engine))
 
-    def _replay(self, job: Assignment) -> None:
-        trainer = TrainerProcess(Offer("cpu", variables=NO_GPUS), self._worker_config)
+    def _replay(self, job: Assignment, offer: Offer) -> None:
+        trainer = TrainerProcess(offer, self._worker_config)
         with closing(trainer), ThreadPoolExecutor() as threads:
             try:
                 threads.submit(list, trainer.printed_lines())  # or its pipe would fill up

@@ -13,6 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
+from gradrail._environment import installed_engine
 from gradrail._files import describe_file, in_units
 from gradrail._orders import ORDER, Outcome
 from gradrail._protocol import (
@@ -23,7 +24,9 @@ from gradrail._protocol import (
     RequestClaim,
     RequestReport,
     WorkerConfig,
+    WorkerInfo,
 )
+from gradrail._spec.job import EngineName
 from gradrail._spec.uploads import DATASET_FILE
 from gradrail.errors import GradrailError
 from gradrail.resources import FileInfo
@@ -56,13 +59,16 @@ LIMITS: dict[Lane, Limits] = {
 
 @contextmanager
 def fulfilling(
-    url: str, token: str | None, worker_id: str, worker_config: WorkerConfig
+    url: str, token: str | None, worker: WorkerInfo, worker_config: WorkerConfig
 ) -> Iterator[None]:
     """Takes requests for the length of the block. The server offers an unfinished one again."""
     stop = threading.Event()
-    lanes = {n: _Lane(Link(url, token), worker_config, it, stop) for n, it in LIMITS.items()}
+    lanes = {
+        name: _Lane(Link(url, token), worker.engine, worker_config, limits, stop)
+        for name, limits in LIMITS.items()
+    }
     threads = [threading.Thread(target=lane.serve, daemon=True) for lane in lanes.values()]
-    claiming = partial(_claim, Link(url, token), worker_id, lanes, stop)
+    claiming = partial(_claim, Link(url, token), worker.id, lanes, stop)
     for thread in (*threads, threading.Thread(target=claiming, daemon=True)):
         thread.start()
     try:
@@ -90,8 +96,14 @@ def _claim(link: Link, worker_id: str, lanes: dict[Lane, "_Lane"], stop: threadi
 
 class _Lane:
     def __init__(
-        self, link: Link, worker_config: WorkerConfig, limits: Limits, stop: threading.Event
+        self,
+        link: Link,
+        engine: EngineName,
+        worker_config: WorkerConfig,
+        limits: Limits,
+        stop: threading.Event,
     ) -> None:
+        self._engine = engine
         self._link, self._worker_config, self._limits = link, worker_config, limits
         self._stop, self._pool = stop, ProcessPool(limits.processes, limits.idle_seconds)
         self.waiting: queue.SimpleQueue[tuple[RequestAssignment, str] | None] = queue.SimpleQueue()
@@ -108,9 +120,10 @@ class _Lane:
 
     def _take(self, request: RequestAssignment, thread: ThreadPoolExecutor) -> None:
         is_own = request.order["spec"]["model"]["architecture"] == "custom"
+        engine = installed_engine(request.engine or self._engine)
         for _ in range(2):
             try:
-                warm = self._pool.get(request.model if is_own else None)
+                warm = self._pool.get(request.model if is_own else None, engine)
             except OSError as error:
                 report: RequestReport | None = RequestReport(
                     failure=f"The worker cannot start a process ({error})."

@@ -38,7 +38,7 @@ _PR_SET_DUMPABLE = 4
 
 
 class Worker:
-    """Claims and runs jobs. It keeps a spare trainer process that has imported TensorFlow."""
+    """Claims and runs jobs. It keeps a spare trainer process that has imported the engine."""
 
     def __init__(
         self, hardware: Hardware, replicas: int | None, provision: Provision, membership: Membership
@@ -58,6 +58,7 @@ class Worker:
                 name=membership.name or socket.gethostname(),
                 accelerator=self._offer.kind,
                 replicas=self._offer.count,
+                engine=self._offer.engine,
                 networks=networks,
                 uri_prefixes=prefixes,
                 pool=membership.pool,
@@ -94,13 +95,14 @@ class Worker:
             Link(url, token, self._health_file),
             self._info.model_copy(update={"only_job": only_job}),
         )
-        logger.info("Worker %s offers %d x %s.", info.id, info.replicas, info.accelerator)
+        offered = info.replicas, info.accelerator, self._offer.title
+        logger.info("Worker %s offers %d x %s on %s.", info.id, *offered)
         # For a single job, a spare process would only cost memory.
         prepare: Callable[[], None] = (lambda: None) if only_job else self._prepare_spare
         wait = 0.0  # the first claim returns at once, and shows that the server knows this worker
         replayer = Replayer(Link(url, token), self._cache, self._worker_config, shutdown.asked)
         threading.Thread(target=replayer.serve, args=(info,), daemon=True).start()
-        with suppress(GaveUp), fulfilling(url, token, info.id, self._worker_config):
+        with suppress(GaveUp), fulfilling(url, token, info, self._worker_config):
             while not shutdown.asked.is_set():
                 if trouble := self._health.check():
                     self._close_spare()  # the trouble may have broken its startup
@@ -142,8 +144,8 @@ class Worker:
         return attempt.run(on_first_step)
 
     def _reserve_peer_address(self, url: str) -> WorkerInfo:
-        """Returns the worker's info with the peer address for a gang. TPU workers join no gang."""
-        if self._offer.kind == "tpu":
+        """Returns the worker's info with the peer address for a gang, if it can join one."""
+        if not self._offer.joins_gangs:
             return self._info
         self._port.hold(url)
         where = f", on loopback at {socket.gethostname()}" if self._port.is_loopback else ""

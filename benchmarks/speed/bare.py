@@ -43,7 +43,8 @@ def spec_of(name, precision, folder):
 
 
 def switch_off(name):
-    from gradrail.trainer.engines.tensorflow import packing, tuning
+    from gradrail.trainer.core import packing
+    from gradrail.trainer.engines.tensorflow import tuning
 
     match name:
         case "convolutions":

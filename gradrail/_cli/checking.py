@@ -76,7 +76,7 @@ def check(
             spec={}, folder=Path(name), worker_config=worker_config, replicas=replicas
         )
         if tpu is not None:
-            environment = _configure_for_tpu_compiler(order, parsed, tpu)
+            environment = _configure_for_tpu_compiler(order, parsed, hardware, tpu)
         else:
             environment = _configure_for_devices(order, parsed, hardware, tolerance)
         resolve(order, document)
@@ -110,17 +110,21 @@ def _configure_for_devices(
     return environment
 
 
-def _configure_for_tpu_compiler(order: CheckOrder, spec: Spec, tpu: str) -> dict[str, str]:
+def _configure_for_tpu_compiler(
+    order: CheckOrder, spec: Spec, hardware: Hardware, tpu: str
+) -> dict[str, str]:
     """Sets the order's TPU topology and replicas. Returns the subprocess's environment."""
-    order.topology = Topology.parse(tpu).name
+    order.topology = (topology := Topology.parse(tpu)).name
     order.replicas = order.replicas or spec.resources.replicas
-    require_trainer("Compiling")
+    wanted = suited_to(spec, hardware).engine
+    engine = require_trainer("Compiling", "jax" if topology.chip.needs_jax else wanted)
+    extra = "jax-tpu" if engine == "jax" else "tpu-check"
     if not (find_spec("jax") and find_spec("libtpu")):
         raise GradrailError(
             "Compiling for a TPU needs an extra. In Gradrail's folder, run "
-            '`pip install ".[tpu-check]"`, in an environment that does not have the `tpu` extra.'
+            f'`pip install ".[{extra}]"`, in an environment that does not have the `tpu` extra.'
         )
-    return trainer_environment(order.folder, NO_GPUS)
+    return trainer_environment(order.folder, NO_GPUS, engine)
 
 
 def resolve(order: CheckOrder, document: Mapping[str, Any]) -> None:

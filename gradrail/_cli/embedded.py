@@ -24,7 +24,7 @@ def main(options: dict[str, Any]) -> None:
     shutdown, home = Shutdown.on_signals(), Path(options["home"])
     plugins, prefixes = tuple(map(Path, options["plugins"])), tuple(options["allow_uri"])
     provision = Provision(plugins, allow_code=True, allow_uri=prefixes, cache=home / "cache")
-    hardware = Hardware(accelerator=options["accelerator"])
+    hardware = Hardware(accelerator=options["accelerator"], engine=options["engine"])
     with (
         resolve_name(WORKER)(hardware, None, provision, Membership()) as worker,
         resolve_name(SERVER)(Hosting(home=home, port=options["port"])) as (url, token),

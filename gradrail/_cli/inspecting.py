@@ -203,7 +203,8 @@ def workers(*, json: Json = False, server: Server = LOCAL_SERVER) -> None:
 
 
 def _devices(worker: Worker) -> str:
-    return f"{worker.replicas} x {worker.accelerator}{', runs code' * worker.allow_code}"
+    offer = f"{worker.replicas} x {worker.accelerator}, {worker.engine}"
+    return offer + ", runs code" * worker.allow_code
 
 
 def _doing(worker: Worker) -> str:

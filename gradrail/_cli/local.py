@@ -117,6 +117,11 @@ def _cached_in(home: Path, provision: Provision) -> Provision:
 
 
 def suited_to(spec: Spec, hardware: Hardware) -> Hardware:
+    if spec.engine and hardware.engine not in (None, spec.engine):
+        raise SpecError.at(
+            "--engine", f"is {hardware.engine}, but the job needs {spec.engine}. Leave it out."
+        )
+    hardware = replace(hardware, engine=spec.engine or hardware.engine)
     kind = spec.resources.accelerator
     return hardware if kind == "any" else replace(hardware, accelerator=kind)
 

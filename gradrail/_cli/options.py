@@ -76,7 +76,9 @@ _DATA_ENDINGS = (".csv", ".tsv", ".xlsx", ".parquet", ".npy", ".npz", ".zip")
 def load_spec(path: Path, assignments: list[str] | None) -> dict[str, Any]:
     """Reads a spec file and applies `--set`, whose paths are relative to the current folder."""
     if path.suffix.lower() in _DATA_ENDINGS:
-        raise SpecError.at("", f"{path} is data, and not a spec. `gradrail init {path}` writes one.")
+        raise SpecError.at(
+            "", f"{path} is data, and not a spec. `gradrail init {path}` writes one."
+        )
     document = anchored(read_document(path), path.parent)
     return revise(document, parse_assignments(assignments)) if assignments else document
 

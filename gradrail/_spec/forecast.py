@@ -68,6 +68,8 @@ def memory_advice(spec: Spec, accelerator: str) -> str:
     if spec.custom:
         model = "use a smaller `batch_size` or network"
     more = "" if accelerator == "cpu" else ", or use more replicas"
+    if more and spec.resources.sharding != "full":
+        more += ", with `resources.sharding: full` if the weights are what does not fit"
     return f"{batches}, or {model}{more}."
 
 
@@ -81,7 +83,8 @@ def least_memory(spec: Spec) -> int:
     # A private network's examples are taken a few at a time.
     examples = 1 if spec.privacy else min(examples, spec.micro_batch_size or examples)
     value_bytes = 2 if spec.precision == "bfloat16" else 4
-    return 2 * _state_bytes(spec) + examples * _activations(spec) * value_bytes
+    hosts = spec.resources.hosts if spec.resources.sharding == "full" else 1
+    return 2 * _state_bytes(spec) // hosts + examples * _activations(spec) * value_bytes
 
 
 def least_checkpoint(spec: Spec) -> int:

@@ -13,6 +13,7 @@ from .privacy import Privacy, check_declared
 from .uploads import Code, EvalData
 
 Accelerator = Literal["cpu", "gpu", "tpu"]
+EngineName = Literal["tensorflow", "jax"]
 COLUMN_METRIC = "eval/column/"
 
 
@@ -25,12 +26,32 @@ class Resources(Section):
     """Devices that share each batch, over all hosts. Left out: all of each worker's, or 1 of a
     CPU's. Tunable while the job is paused or queued."""
     hosts: Annotated[int, Field(ge=1, le=256), NUMERIC] = 1
-    """CPU or GPU workers that share the job. Tunable while the job is paused or queued."""
+    """Workers that share the job. Tunable while the job is paused or queued."""
+    engine: EngineName | None = None
+    """The framework that trains it. Left out: any worker's, and the job keeps the one it began on.
+    """
+    sharding: Literal["none", "full"] = "none"
+    """`full` splits the weights, gradients and optimizer state over the replicas, for a model that
+    one device cannot hold. The update is the same. It needs the JAX engine."""
+
+    @property
+    def needs_jax(self) -> bool:
+        return self.sharding == "full" or (self.hosts > 1 and self.accelerator == "tpu")
+
+    @model_validator(mode="after")
+    def _the_engine_can_do_it(self) -> Self:
+        if self.engine == "tensorflow" and self.sharding == "full":
+            raise conflict("sharding", "needs `engine: jax`. Write that, or leave `engine` out.")
+        if self.engine == "tensorflow" and self.needs_jax:
+            raise conflict(
+                "hosts",
+                "must be 1 on a TPU with TensorFlow, where one worker drives a whole slice. With "
+                "`engine: jax`, each host runs a worker.",
+            )
+        return self
 
     @model_validator(mode="after")
     def _hosts_are_alike(self) -> Self:
-        if self.hosts > 1 and self.accelerator == "tpu":
-            raise conflict("hosts", "must be 1 on a TPU, where one worker drives a whole slice.")
         if self.replicas and self.replicas % self.hosts:
             raise conflict(
                 "replicas",
@@ -168,6 +189,9 @@ class JobSpec(Section):
     micro_batch_size: Annotated[int, Field(ge=1, le=65_536), NUMERIC] | None = None
     """The most examples that a replica works on at once. It adds up their gradients, so the update
     is the same and needs less memory. Left out: its whole share of the batch."""
+    remat: bool = False
+    """Keeps only some activations, and computes the rest again for the gradient. The update is the
+    same. A deep network then needs less memory, and one more forward pass."""
     steps: StepCount = 2000
     """How long to train; for `wgan`, in generator updates. Tunable."""
     seed: Annotated[int, Field(ge=0, le=2**53), NUMERIC] = 0
@@ -176,11 +200,11 @@ class JobSpec(Section):
     """The type that layers compute in. Weights, losses and norms stay float32. `float32`
     multiplies matrices in TF32 on recent GPUs, and in bfloat16 on TPUs."""
     deterministic: bool = False
-    """Turns on TensorFlow's op determinism, which a GPU needs to repeat a step bit for bit. It is
+    """Uses only deterministic operations, which a GPU needs to repeat a step bit for bit. It is
     slower there."""
     xla: bool = True
-    """Whether XLA may compile the networks. Turn it off for an operation that XLA lacks. A TPU
-    always compiles them."""
+    """Whether XLA may compile the networks. Turn it off for an operation that XLA lacks. That needs
+    the TensorFlow engine, and a TPU always compiles them."""
     resources: Resources = Resources()
     """Which workers may run the job."""
     priority: Annotated[int, Field(ge=-1_000_000, le=1_000_000), NUMERIC] = 0
@@ -209,6 +233,13 @@ class JobSpec(Section):
     def custom(self) -> OwnNetworks | None:
         """Returns `model`, if the networks are the user's own."""
         return model if isinstance(model := getattr(self, "model", None), OwnNetworks) else None
+
+    @property
+    def engine(self) -> EngineName | None:
+        """Returns the engine that the job names or needs, or None if any will do."""
+        if self.resources.needs_jax:
+            return "jax"
+        return self.resources.engine or (None if self.xla else "tensorflow")
 
     @property
     def is_labelled(self) -> bool:
@@ -349,6 +380,12 @@ class JobSpec(Section):
         if self.early_stopping and not any(n.startswith("eval/") for n in self.metric_names()):
             remedy = "Give it `eval.data`" + " or `data.holdout`" * (not self.privacy)
             raise conflict("early_stopping", f"needs data to evaluate on. {remedy}, or remove it.")
+        return self
+
+    @model_validator(mode="after")
+    def _jax_compiles(self) -> Self:
+        if self.engine == "jax" and not self.xla:
+            raise conflict("xla", "cannot be false on the JAX engine, which compiles everything.")
         return self
 
     @model_validator(mode="after")

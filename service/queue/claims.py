@@ -107,6 +107,7 @@ def _lease(tx: Transaction, job: JobRow, members: list[WorkerRow], key: str) -> 
     everything = min(offered, job.spec["batch_size"] // job.hosts) * job.hosts
     job.attempt += 1
     job.worker_id, job.claim_key = members[0].id, key
+    job.engine = members[0].engine
     job.replicas_in_use = job.replicas or everything
     conditions.note_attempt(job, members[0].accelerator)
     job.last_report, job.heard_at = 0, tx.now

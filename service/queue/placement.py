@@ -5,7 +5,7 @@ from collections import defaultdict
 from sqlalchemy import ColumnElement, and_, func, or_, select, true, union_all
 from sqlalchemy.orm import Session
 
-from gradrail._spec import needs
+from gradrail._spec import needs, parse_spec
 from gradrail._spec.data import as_folder
 from gradrail.errors import FieldProblem
 
@@ -60,8 +60,8 @@ def is_due(now: float) -> ColumnElement[bool]:
 def waiting_for(worker: WorkerRow, most: int, now: float) -> ColumnElement[bool]:
     """Returns an SQL condition for the queued single-host jobs that the worker can run.
 
-    It applies the rules of `can_run`, and matches at least the first `most` such jobs. Each
-    accelerator's jobs are looked up separately, so that a backlog for another is never scanned.
+    It applies the rules of `can_run`, and matches at least the first `most` such jobs. The jobs
+    of each accelerator and engine are looked up apart, so that another's backlog is never scanned.
     """
     folders = map(as_folder, worker.uri_prefixes)
     suits = and_(
@@ -76,13 +76,18 @@ def waiting_for(worker: WorkerRow, most: int, now: float) -> ColumnElement[bool]
         or_(JobRow.uri.is_(None), *(func.substr(JobRow.uri, 1, len(f)) == f for f in folders)),
     )
     first = select(JobRow.number).where(suits).order_by(*QUEUE_ORDER).limit(most)
-    heads = (first.filter_by(accelerator=kind).subquery() for kind in ("any", worker.accelerator))
+    heads = (
+        first.filter_by(accelerator=kind, engine=engine).subquery()
+        for kind in ("any", worker.accelerator)
+        for engine in (None, worker.engine)
+    )
     return and_(suits, JobRow.number.in_(union_all(*map(select, heads))))
 
 
 def can_run(worker: WorkerRow, job: JobRow) -> bool:
     return (
         job.accelerator in ("any", worker.accelerator)
+        and job.engine in (None, worker.engine)
         and (job.replicas or 1) <= worker.replicas * job.hosts
         and (job.hosts == 1 or worker.address is not None)
         and job.revision <= worker.revision
@@ -96,7 +101,7 @@ def matching_groups(job: JobRow, workers: Fleet) -> list[Fleet]:
     groups = defaultdict[object, Fleet](list)
     for worker, held in workers:
         if can_run(worker, job) and not worker.trouble:
-            likeness = worker.accelerator, worker.pool, worker.build, worker.revision
+            likeness = worker.accelerator, worker.engine, worker.pool, worker.build, worker.revision
             groups[likeness if job.hosts > 1 else None].append((worker, held))
     return list(groups.values())
 
@@ -138,6 +143,12 @@ def why_waiting(job: JobRow, workers: Fleet, gangs: Reservations, now: float) ->
         return "no_worker", "No worker is connected. Start one with `gradrail worker`."
     if lack := unprovided(job.network, job.uri, [worker for worker, _ in workers]):
         return "no_matching_worker", f"For `{lack.field}`, {lack.message}"
+    if job.engine and all(worker.engine != job.engine for worker, _ in workers):
+        why = "which it needs" if parse_spec(job.spec).engine else "on which it began"
+        return "no_matching_worker", (
+            f"No connected worker has the engine {job.engine}, {why}. Start one with `gradrail "
+            f"worker --engine {job.engine}`."
+        )
     if all(worker.revision < job.revision for worker, _ in workers):
         return "no_matching_worker", "The connected workers are too old for it. Upgrade them."
     groups = matching_groups(job, workers)
@@ -151,8 +162,9 @@ def why_waiting(job: JobRow, workers: Fleet, gangs: Reservations, now: float) ->
     if not groups:
         wanted = "device" if job.accelerator == "any" else job.accelerator
         rest = " on each host" if job.hosts > 1 else ""
+        rest += f", on {job.engine}" * any(job.engine not in (None, w.engine) for w, _ in workers)
         rest += ", together with its networks and data" if job.network or job.uri else ""
-        offers = sorted({f"{worker.replicas} x {worker.accelerator}" for worker, _ in workers})
+        offers = sorted({_offer(worker, job) for worker, _ in workers})
         return "no_matching_worker", (
             f"No connected worker has the {(job.replicas or job.hosts) // job.hosts} x {wanted} "
             f"that `resources` asks for{rest}. The workers offer: {', '.join(offers)}."
@@ -179,3 +191,9 @@ def why_waiting(job: JobRow, workers: Fleet, gangs: Reservations, now: float) ->
     if len(free) < job.hosts:
         return "workers_busy", f"It needs {job.hosts} free workers at once, and has {len(free)}."
     return "starting", "A worker that can run it is free, and takes jobs by priority and age."
+
+
+def _offer(worker: WorkerRow, job: JobRow) -> str:
+    engine = f" on {worker.engine}" * (job.engine not in (None, worker.engine))
+    alone = " that joins no gang" * (job.hosts > 1 and not worker.address)
+    return f"{worker.replicas} x {worker.accelerator}{engine}{alone}"

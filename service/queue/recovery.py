@@ -6,6 +6,7 @@ A job that is not running is always at its newest checkpoint, and starts from th
 from typing import Literal
 
 from gradrail._protocol import Ended
+from gradrail._spec import parse_spec
 from gradrail._spec.data import MAX_EXCLUDED
 
 from ..context import Service, Transaction, find_job
@@ -39,7 +40,9 @@ def roll_back(tx: Transaction, job: JobRow, checkpoint: CheckpointRow | None, re
 
 def release(tx: Transaction, job: JobRow, code: str, reason: str) -> None:
     """Ends the attempt. The job keeps its place in the queue, unless a pause was asked for."""
-    go_back(tx, job, checkpoints.newest(checkpoints.current(tx.session, job)), reason)
+    go_back(tx, job, newest := checkpoints.newest(checkpoints.current(tx.session, job)), reason)
+    if not newest:  # nothing ties it to the engine of a worker that could not begin it
+        job.engine = parse_spec(job.spec).engine
     if job.stop_for == "pause":
         states.move(tx, job, "paused", "paused", f"Paused at step {job.step}.")
     else:

@@ -77,7 +77,7 @@ def _check_has_worker(service: Service, session: Session, job: JobRow) -> None:
     if not any(_can_replay(worker, job) for worker, _ in placement.fleet(service, session)):
         raise Conflict(
             "A worker must replay that step, and none is connected that is well, up to date and "
-            "has the job's networks and data. Start one with `gradrail worker`."
+            "has the job's engine, networks and data. Start one with `gradrail worker`."
         )
 
 
@@ -85,6 +85,7 @@ def _can_replay(worker: WorkerRow, job: JobRow) -> bool:
     is_fit = (
         worker.revision >= REVISION and not worker.trouble and worker.only_job in (None, job.id)
     )
+    is_fit &= job.engine in (None, worker.engine)
     return is_fit and not placement.unprovided(job.network, job.uri, [worker])
 
 

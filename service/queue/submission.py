@@ -210,6 +210,7 @@ def _new_job(resolved: Resolved, group: str | None, by: str | None) -> JobRow:
         accelerator=spec.resources.accelerator,
         replicas=spec.resources.replicas,
         hosts=spec.resources.hosts,
+        engine=spec.engine,
         network=network,
         uri=uri,
         revision=revision_needed(complete),

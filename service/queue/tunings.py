@@ -56,6 +56,11 @@ def add(tx: Transaction, job: JobRow, patch: Mapping[str, Any]) -> dict[str, Any
                 f"resources.{field}",
                 "cannot change while the job is on a worker. `pause` it first, or `fork` it.",
             )
+    if spec.engine and job.engine not in (None, spec.engine):
+        raise SpecError.at(
+            "resources.hosts", "must be 1 on a TPU with TensorFlow, on which this job began."
+        )
+    job.engine = job.engine or spec.engine
     # The resolved values are stored, not the patch, so that no later default can change them.
     change = difference(before, document)
     job.tunings = [*job.tunings, Tuning(number=len(job.tunings) + 1, patch=change).model_dump()]

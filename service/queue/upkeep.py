@@ -75,7 +75,14 @@ def _victims(service: Service) -> list[JobRow]:
             return []
         workers, now = placement.fleet(service, session), service.clock()
         kinds = {
-            (w.accelerator, w.replicas, w.revision, w.only_job, *w.networks, *w.uri_prefixes): w
+            (
+                w.accelerator,
+                w.engine,
+                w.replicas,
+                w.revision,
+                w.only_job,
+                (*w.networks, *w.uri_prefixes),
+            ): w
             for w, _ in workers
         }
         queue = select(JobRow).order_by(*placement.QUEUE_ORDER).limit(len(workers))

@@ -9,12 +9,13 @@ from sqlalchemy.orm import Session, load_only
 
 from gradrail._orders import MODEL_FILES
 from gradrail._protocol import RequestAssignment, RequestClaim, RequestReport
+from gradrail._requests import preferred_engine
 from gradrail._spec.uploads import CODE_FILE, DATASET_FILE, uploads_of
 from gradrail.resources import FileInfo
 
 from .. import datasets
 from ..context import Service, Transaction, find_job
-from ..queue import journal
+from ..queue import journal, placement
 from ..refusals import Conflict, Gone, NotFound
 from ..storage.files import job_key
 from ..storage.tables import CheckpointRow, JobRow, RequestRow, WorkerRow
@@ -28,7 +29,7 @@ _BUSY_LANES = select(RequestRow.lane).where(
 _DUE = (
     select(RequestRow, JobRow)
     .outerjoin(JobRow)
-    .options(load_only(JobRow.id, JobRow.network, JobRow.spec))
+    .options(load_only(JobRow.id, JobRow.network, JobRow.spec, JobRow.engine))
     .where(RequestRow.due_at <= bindparam("now"), RequestRow.lane.not_in(_BUSY_LANES))
     .order_by(RequestRow.created_at)
     .with_for_update(of=RequestRow, skip_locked=True)
@@ -47,9 +48,17 @@ def claim(service: Service, asking: RequestClaim) -> RequestAssignment | None:
         if not (worker := tx.session.get(WorkerRow, asking.worker_id)):
             return None
         for row, job in tx.session.execute(_DUE, {"worker": worker.id, "now": tx.now}).all():
-            if can_fulfil(worker, job) and (found := _lease(tx, row, job, asking)):
-                return found
+            engine = preferred_engine(row.order, job.spec, job.engine) if job else None
+            is_suited = can_fulfil(worker, job) and not _has_better(tx, worker, job, engine)
+            if is_suited and (found := _lease(tx, row, job, asking)):
+                return found.model_copy(update={"engine": engine})
     return None
+
+
+def _has_better(tx: Transaction, worker: WorkerRow, job: JobRow | None, engine: str | None) -> bool:
+    """True if the worker lacks the request's engine, and another that has it is connected."""
+    others = () if engine in (None, worker.engine) else placement.fleet(tx.service, tx.session)
+    return any(other.engine == engine and can_fulfil(other, job) for other, _ in others)
 
 
 def _lease(

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from sqlalchemy import JSON, BigInteger, Double, ForeignKey, Index, Integer, MetaData, Text
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
+from gradrail._spec.job import EngineName
 from gradrail.resources import JobState
 
 # SQLite autoincrements only the type INTEGER, which has 64 bits there.
@@ -27,6 +28,7 @@ class Base(DeclarativeBase):
         float: Double(),
         str: Text(),
         JobState: Text(),
+        EngineName: Text(),
         dict[str, Any]: JSON(none_as_null=True),
         list[str]: JSON(none_as_null=True),
         list[dict[str, Any]]: JSON(none_as_null=True),
@@ -56,6 +58,7 @@ class JobRow(Base):
     accelerator: Mapped[str]
     replicas: Mapped[int | None]
     hosts: Mapped[int] = mapped_column(server_default="1")
+    engine: Mapped[EngineName | None]  # the one that it needs or began on
     network: Mapped[str | None]  # the name of its custom network
     uri: Mapped[str | None]  # normalised by `as_folder`
     # The lowest protocol revision that its worker must have.
@@ -109,7 +112,14 @@ class JobRow(Base):
     updated_at: Mapped[float]
 
 
-Index("jobs_queue", JobRow.state, JobRow.accelerator, JobRow.priority.desc(), JobRow.number)
+Index(
+    "jobs_queue",
+    JobRow.state,
+    JobRow.accelerator,
+    JobRow.engine,
+    JobRow.priority.desc(),
+    JobRow.number,
+)
 Index("jobs_by_state", JobRow.state, JobRow.number)
 Index("jobs_gangs", JobRow.state, JobRow.hosts)
 Index("jobs_by_name", JobRow.name, JobRow.number)
@@ -252,6 +262,7 @@ class WorkerRow(Base):
     name: Mapped[str]
     accelerator: Mapped[str]
     replicas: Mapped[int]
+    engine: Mapped[EngineName] = mapped_column(server_default="tensorflow")
     only_job: Mapped[str | None]
     networks: Mapped[list[str]] = mapped_column(server_default="[]")
     uri_prefixes: Mapped[list[str]] = mapped_column(server_default="[]")

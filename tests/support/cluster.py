@@ -14,10 +14,13 @@ from gradrail import Client
 from .waiting import eventually
 
 GRADRAIL = [sys.executable, "-P", "-m", "gradrail"]
+# A process has one Keras backend, so each engine has a run of the tests to itself.
+ENGINE = os.environ.get("KERAS_BACKEND", "tensorflow")
 
 
 def environment(**variables):
-    return {k: v for k, v in os.environ.items() if not k.startswith("GRADRAIL_")} | variables
+    kept = {k: v for k, v in os.environ.items() if not k.startswith("GRADRAIL_")}
+    return kept | {"GRADRAIL_ENGINE": ENGINE} | variables
 
 
 def is_gone(process):

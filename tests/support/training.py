@@ -12,10 +12,10 @@ from gradrail._spec.uploads import CODE_FILE, DATASET_FILE, EVAL_DATASET_FILE, S
 from gradrail.resources import Dataset
 from gradrail.service.storage import blocks
 from gradrail.trainer.checkpoints import format2
-from gradrail.trainer.engines.tensorflow.devices import split_cpu
+from gradrail.trainer.engines import load_backend
 from gradrail.trainer.loop.train import BLOCK_SECONDS, train
 
-split_cpu(8)  # before any test's first TensorFlow operation
+load_backend().split_cpu(8)  # before any test's first operation
 
 
 class Run:

@@ -2,19 +2,20 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from gradrail._checks import CheckOrder, Compilation
 from gradrail._chips import Topology
 from gradrail.errors import GradrailError
 
-from ..engines.tensorflow import tpu_compiler
+from ..engines import load_backend, tpu_topologies
 from .job import JobUnderCheck
 
 
 def compile_for_tpu(order: CheckOrder) -> Compilation:
     assert order.topology
-    return compile_on(tpu_compiler.describe_cores(Topology.parse(order.topology)), order)
+    return compile_on(tpu_topologies.describe_cores(Topology.parse(order.topology)), order)
 
 
 def compile_on(cores: Sequence[Any], order: CheckOrder) -> Compilation:
@@ -27,7 +28,10 @@ def compile_on(cores: Sequence[Any], order: CheckOrder) -> Compilation:
             f"The job asks for {replicas} replicas, and {order.topology} has {len(cores)} cores."
         )
     began = time.perf_counter()
-    needed, capacity = tpu_compiler.memory_needed(lower(job, replicas), cores[:replicas], capacity)
+    # Only shapes are needed, and a batch too large for the chip may be too large for this machine.
+    given = job.task, job.spec, job.inputs(1, rows=1), job.batch_rows, cores[:replicas]
+    compile_step = partial(load_backend().compile_step, *given)
+    needed, capacity = tpu_topologies.memory_needed(compile_step, capacity)
     return Compilation(
         topology=order.topology,
         device=cores[0].device_kind,
@@ -37,8 +41,3 @@ def compile_on(cores: Sequence[Any], order: CheckOrder) -> Compilation:
         capacity_bytes=capacity,
         fits=needed is not None and needed <= capacity,
     )
-
-
-def lower(job: JobUnderCheck, replicas: int) -> str:
-    # Only shapes are needed, and a batch too large for the chip may be too large for this machine.
-    return tpu_compiler.lower(job.task, job.spec, job.inputs(1, rows=1), job.batch_rows, replicas)

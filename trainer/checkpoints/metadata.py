@@ -29,6 +29,8 @@ class CheckpointMetadata(BaseModel):
     """True if the job began with the first release, which gave some columns other types."""
     xla: bool = True
     """Compiled and uncompiled graphs draw different random numbers from one seed."""
+    variant: str | None = None
+    """The engine's way of computing the step, if it had a choice. Each rounds differently."""
 
 
 class StoredState(NamedTuple):

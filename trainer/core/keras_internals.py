@@ -6,16 +6,22 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial, wraps
+from numbers import Integral
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import keras
+from keras import tree
 from keras.layers import BatchNormalization, Layer
 from keras.src import backend
 from keras.src.backend.common import global_state
+from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
 from keras.src.backend.common.stateless_scope import get_stateless_scope
 
 from .state import Tensor
 
+# The method by which a functional model computes its layers from its inputs.
+RUN_GRAPH = "_run_through_graph"
 _RANDOM_FUNCTIONS = (
     *("normal", "truncated_normal", "uniform", "randint", "categorical", "dropout"),
     *("shuffle", "gamma", "beta", "binomial"),
@@ -36,6 +42,7 @@ class Overrides(NamedTuple):
 
 
 _overrides: ContextVar[Overrides | None] = ContextVar("overrides", default=None)
+_seeded_draws: dict[str, Callable[..., Tensor]] = {}
 
 
 @contextmanager
@@ -56,6 +63,52 @@ def logits_behind(probabilities: Tensor) -> Tensor | None:
 def sublayers(layer: keras.layers.Layer) -> list[keras.layers.Layer]:
     """Returns the layers directly inside one. Only a `Model` lists them publicly."""
     return list(layer._flatten_layers(include_self=False, recursive=False))
+
+
+def graph_of(layer: keras.layers.Layer) -> keras.Model | None:
+    """Returns the functional model that computes a layer, if there is one."""
+    found = getattr(layer, "_functional", layer)
+    return found if hasattr(found, RUN_GRAPH) else None
+
+
+def nodes_of(graph: keras.Model) -> list[Any]:
+    """Returns a functional model's calls of layers and operations, in the order that they run."""
+    by_depth = sorted(graph._nodes_by_depth.items(), key=itemgetter(0), reverse=True)
+    return [node for _, nodes in by_depth for node in nodes if node.operation and not node.is_input]
+
+
+class SideEffects:
+    """Carries out of a traced function what its layers do besides returning tensors.
+
+    They assign variables, add losses, and attach masks and logits to their outputs.
+    """
+
+    def __init__(self, layers: Iterable[keras.layers.Layer]) -> None:
+        self._layers, self._scope = layers, get_stateless_scope()
+        self._values, self._first_loss = dict(self._scope.state_mapping), len(self._scope.losses)
+
+    def take(self, outputs: Any) -> Any:
+        """Call it inside the function. It returns a structure for `replay`."""
+        now = self._scope.state_mapping
+        assigned = {key: it for key, it in now.items() if it is not self._values.get(key)}
+        attached = [[get_keras_mask(it), logits_behind(it)] for it in tree.flatten(outputs)]
+        return [outputs, attached, assigned, self._scope.losses[self._first_loss :]]
+
+    def replay(self, taken: Any) -> Any:
+        """Returns the outputs, given that structure with the tensors that the function returned."""
+        outputs, attached, assigned, losses = taken
+        self._scope.state_mapping.update(assigned)
+        for old, new in zip(self._scope.losses[self._first_loss :], losses, strict=True):
+            for layer in (it for it in self._layers if id(old) in it._loss_ids):
+                layer._loss_ids.remove(id(old))
+                layer._loss_ids.add(id(new))
+        self._scope.losses[self._first_loss :] = losses
+        for output, (mask, logits) in zip(tree.flatten(outputs), attached, strict=True):
+            if mask is not None:
+                set_keras_mask(output, mask)
+            if logits is not None:
+                output._keras_logits = logits
+        return outputs
 
 
 @contextmanager
@@ -82,12 +135,22 @@ def free_values(variables: Iterable[keras.Variable]) -> None:
         variable._value = None
 
 
+def replace_seeded_draws(**functions: Callable[..., Tensor]) -> None:
+    """Has these stand in for the functions of `keras.random` when the seed is a fixed number.
+
+    That is how initialisers draw.
+    """
+    _seeded_draws.update(functions)
+
+
 def _draw(original: Callable[..., Tensor], *arguments: Any, **named: Any) -> Tensor:
-    if overrides := _overrides.get():
-        given = inspect.signature(original).bind(*arguments, **named)
-        given.apply_defaults()
-        if isinstance(given.arguments["seed"], keras.random.SeedGenerator | None):
-            return overrides.draw(original, given.arguments)
+    given = inspect.signature(original).bind(*arguments, **named)
+    given.apply_defaults()
+    seed, overrides = given.arguments["seed"], _overrides.get()
+    if overrides and isinstance(seed, keras.random.SeedGenerator | None):
+        return overrides.draw(original, given.arguments)
+    if isinstance(seed, Integral) and original.__name__ in _seeded_draws:
+        return _seeded_draws[original.__name__](**given.arguments)
     return original(*arguments, **named)
 
 

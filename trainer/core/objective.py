@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple, Protocol
 
 from keras import ops
 
 from .state import Arrays, Hyperparams, ModelVariables, Tensor
-from .stateless import Forward, StatelessModel
+from .stateless import Forward, StatelessModel, named_layers
 
 # By the network's name.
 Variables = Mapping[str, ModelVariables]
@@ -102,6 +103,13 @@ class Objective(ABC):
     The gradient of such a copy is its example's own, which is what DP-SGD needs.
     """
 
+    @property
+    def has_convolutions(self) -> bool:
+        """True if a network has a convolution layer of any kind, or one derived from it."""
+        layers = (named_layers(model.keras_model).values() for model in self.networks.values())
+        kinds = {kind for layer in chain(*layers) for kind in type(layer).__mro__}
+        return any("Conv" in kind.__name__ for kind in kinds)
+
     @abstractmethod
     def prepare_inputs(
         self, variables: Variables, batches: Inputs, rng: StepRng
@@ -131,3 +139,21 @@ class Objective(ABC):
     ) -> dict[str, Tensor]:
         """Returns metrics of the network's weights after an update."""
         return {}
+
+
+class Loss(NamedTuple):
+    """One network's loss, as a function of its trainable weights and some examples."""
+
+    objective: Objective
+    network: str
+    variables: Variables
+    hyperparams: Hyperparams
+
+    @property
+    def params(self) -> Arrays:
+        return self.variables[self.network].params
+
+    def __call__(self, params: Arrays, examples: Inputs) -> LossOutput:
+        own = self.variables[self.network]._replace(params=params)
+        variables = {**self.variables, self.network: own}
+        return self.objective.loss_and_metrics(self.network, variables, examples, self.hyperparams)

@@ -1,6 +1,7 @@
 """The training state, as a tree of named arrays. This module imports no framework."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 # A tensor of the engine's framework. On the host, anything that `numpy.asarray` takes.
@@ -52,6 +53,18 @@ class NetworkState(NamedTuple):
 
 # By the network's name: `critic` and `generator`, or `model`.
 State = dict[str, NetworkState]
+
+
+@dataclass(frozen=True)
+class Deferred:
+    """An array that is fetched each time that NumPy asks for it, and is not kept."""
+
+    shape: tuple[int, ...]
+    dtype: Any
+    fetch: Callable[[], Tensor]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Tensor:
+        return self.fetch() if dtype is None else self.fetch().astype(dtype, copy=False)
 
 
 def named_arrays(tree: Any, path: str = "") -> Iterator[tuple[str, Tensor]]:

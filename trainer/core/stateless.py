@@ -1,7 +1,8 @@
 """A Keras model as a pure function of its named weights, its inputs and its seeds."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import keras
@@ -40,6 +41,29 @@ def reported_layers(model: keras.layers.Layer) -> dict[str, keras.layers.Layer]:
             is_keras_own = type(layer).__module__.startswith("keras.")
             closed += (f"{path}/",) * (is_keras_own and not isinstance(layer, keras.Model))
     return found
+
+
+@contextmanager
+def replaced_calls(
+    layers: Iterable[keras.layers.Layer], calls: Mapping[type, Callable[..., Any]]
+) -> Iterator[None]:
+    """Within this block, a layer of one of these exact classes is computed by that function."""
+    with ExitStack() as stack:
+        for layer in (it for it in layers if type(it) in calls):
+            stack.enter_context(replaced(layer, "call", partial(calls[type(layer)], layer)))
+        yield
+
+
+@contextmanager
+def replaced(
+    layer: keras.layers.Layer, method: str, function: Callable[..., Any]
+) -> Iterator[None]:
+    before, vars(layer)[method] = vars(layer).get(method), function
+    try:
+        yield
+    finally:
+        del vars(layer)[method]
+        vars(layer).update({method: before} if before else {})
 
 
 class Forward(NamedTuple):

@@ -4,7 +4,13 @@ from .interface import Backend
 
 
 def load_backend() -> type[Backend]:
-    """Imports the engine's framework, which takes some seconds and may claim a TPU."""
+    """Imports the engine that is Keras's backend, which takes some seconds and may claim a TPU."""
+    import keras
+
+    if keras.config.backend() == "jax":
+        from .jax.backend import JaxBackend
+
+        return JaxBackend
     from .tensorflow.backend import TensorFlowBackend
 
     return TensorFlowBackend

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from numpy.typing import NDArray
 
@@ -35,6 +35,9 @@ class Engine(ABC):
     """Holds one job's state on its replicas, and trains it."""
 
     uses_xla: bool
+    is_sharded = False
+    """True if the replicas hold parts of the state, so that all hosts must fetch an array together.
+    """
 
     @abstractmethod
     def run(self, inputs: StepInputs) -> UpdateMetrics:
@@ -80,6 +83,8 @@ class Servable(NamedTuple):
 class Backend(ABC):
     """A framework, set up on the devices of one attempt."""
 
+    title: ClassVar[str]
+
     @abstractmethod
     def __init__(
         self,
@@ -91,11 +96,17 @@ class Backend(ABC):
         """Connects to the devices or raises `DeviceError`. `replicas` counts those of all hosts."""
 
     @abstractmethod
-    def configure_threads(self, spec: Spec, example_shape: Sequence[int]) -> None:
-        """Suits the CPU's threads to the job. Call it before building any network."""
+    def configure(self, spec: Spec, example_shape: Sequence[int]) -> None:
+        """Suits the framework's settings to the job. Call it before building any network."""
 
     @abstractmethod
-    def make_engine(self, objective: "Objective", spec: Spec, batch_rows: int) -> Engine:
+    def variants(self, objective: "Objective", spec: Spec) -> Sequence[str]:
+        """Names the ways to compute the step that are worth timing here, the usual one first."""
+
+    @abstractmethod
+    def make_engine(
+        self, objective: "Objective", spec: Spec, batch_rows: int, variant: str | None = None
+    ) -> Engine:
         """`batch_rows` is the batch size or, with privacy, the size that batches are padded to."""
 
     @abstractmethod
@@ -112,10 +123,30 @@ class Backend(ABC):
 
     @staticmethod
     @abstractmethod
+    def split_cpu(replicas: int) -> None:
+        """Makes the CPU that many logical devices, if the framework has run nothing yet."""
+
+    @staticmethod
+    @abstractmethod
     def compile(function: Callable[..., Any], *, xla: bool = False) -> Callable[..., Any]:
         """Makes a `keras.ops` function fast, for evaluation and sampling.
 
-        `xla` is for a small function that is called very often, with arguments of one shape.
+        `xla` is for a small function that is called very often, with arguments of one shape. Any
+        Keras weights that it reads may become constants, so pass those that will change.
+        """
+
+    @staticmethod
+    @abstractmethod
+    def compile_step(
+        objective: "Objective",
+        spec: Spec,
+        inputs: StepInputs,
+        batch_rows: int,
+        cores: Sequence[Any],
+    ) -> Any:
+        """Compiles a step for JAX devices that need not exist, and returns XLA's memory statistics.
+
+        `inputs` only give types and shapes, and their batches may have fewer rows.
         """
 
     @staticmethod

@@ -6,6 +6,7 @@ tuning or a stop reaches all at the same step, and a private job's secrets are d
 
 import io
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from gradrail._protocol import Assignment, Ended, WorkerConfig
 from gradrail._spec import Spec, parse_spec
 
 from ..core.objective import StepRng
-from ..core.state import Arrays, State, map_named_arrays, named_arrays
+from ..core.state import Arrays, Deferred, State, Tensor, map_named_arrays, named_arrays
 from ..data.dataset import Dataset
 from ..engines import load_backend
 from ..engines.interface import Backend, Engine, StepInputs, UpdateMetrics
@@ -33,7 +34,7 @@ class ChiefEngine(Engine):
         self._backend = backend
         self._send("begin", {"encoding": task.data.encoding.model_dump_json(), "rows": batch_rows})
         self._engine = backend.make_engine(task, spec, batch_rows)
-        self.uses_xla = self._engine.uses_xla
+        self.uses_xla, self.is_sharded = self._engine.uses_xla, self._engine.is_sharded
         self.set_state(self.get_state())  # in case the hosts' first weights differ
 
     def run(self, inputs: StepInputs) -> UpdateMetrics:
@@ -45,11 +46,26 @@ class ChiefEngine(Engine):
         return self._engine.dry_run(inputs)
 
     def get_state(self, replica: int = 0) -> State:
-        return self._engine.get_state(replica)
+        def fetch(name: str, array: Tensor) -> Tensor:
+            self._send("fetch", {"name": name})
+            return np.asarray(array)
+
+        def with_followers(name: str, array: Tensor) -> Tensor:
+            is_local = isinstance(array, np.ndarray) or not self.is_sharded
+            return (
+                array
+                if is_local
+                else Deferred(array.shape, array.dtype, partial(fetch, name, array))
+            )
+
+        state: State = map_named_arrays(with_followers, self._engine.get_state(replica))
+        return state
 
     def set_state(self, state: State) -> None:
-        self._send("set_state", dict(named_arrays(state)))
+        for name, array in named_arrays(state):  # one at a time, so that no host holds them all
+            self._send("keep", {"name": name, "values": np.asarray(array)})
         self._engine.set_state(state)
+        self._send("set_state", {})
 
     def replica_losses(self, inputs: StepInputs) -> list[dict[str, float]]:
         return self._engine.replica_losses(inputs)
@@ -68,19 +84,27 @@ class ChiefEngine(Engine):
 def follow(assignment: Assignment, folder: Path, worker_config: WorkerConfig) -> Ended:
     """Trains on this host's part of the batches, until the chief dismisses it."""
     backend = load_backend()(assignment.accelerator, assignment.replicas, assignment.gang)
-    spec = parse_spec(assignment.spec)
+    spec, kept = parse_spec(assignment.spec), dict[str, Path]()
     while True:
         arrays = dict(np.load(io.BytesIO(backend.broadcast()), allow_pickle=False))
         match str(arrays.pop("call")):
             case "begin":
                 data = Dataset(np.empty(0), ENCODING.validate_json(str(arrays["encoding"])))
                 module = load_module(spec, worker_config, folder, assignment.filenames)
+                backend.configure(spec, data.shape)
                 task = make_task(spec, data, module, backend.compile)
                 engine = backend.make_engine(task, spec, int(arrays["rows"]))
                 for network in task.networks.values():
                     network.free_initial_params()
+            case "keep":
+                file = kept[str(arrays["name"])] = folder / f"array-{len(kept)}.npy"
+                np.save(file, arrays["values"])
             case "set_state":
-                engine.set_state(_state_from(arrays, engine.get_state()))
+                engine.set_state(_state_from(kept, engine.get_state()))
+                while kept:
+                    kept.popitem()[1].unlink()
+            case "fetch":
+                np.asarray(dict(named_arrays(engine.get_state()))[str(arrays["name"])])
             case "run":
                 engine.run(_inputs_from(arrays))
             case "dry_run":
@@ -89,8 +113,11 @@ def follow(assignment: Assignment, folder: Path, worker_config: WorkerConfig) ->
                 return Ended(outcome="dismissed")
 
 
-def _state_from(arrays: Arrays, like: State) -> State:
-    state: State = map_named_arrays(lambda name, _: arrays[name], like)
+def _state_from(files: Mapping[str, Path], like: State) -> State:
+    def read(name: str, old: Tensor) -> Deferred:
+        return Deferred(old.shape, old.dtype, partial(np.load, files[name]))
+
+    state: State = map_named_arrays(read, like)
     return state
 
 

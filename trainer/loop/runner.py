@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -20,9 +21,10 @@ from ..checkpoints.metadata import CheckpointMetadata
 from ..core.state import State, map_named_arrays, named_arrays
 from ..data.sources import Precedent, load_for_job
 from ..engines import load_backend
-from ..engines.interface import UpdateMetrics
+from ..engines.interface import Engine, UpdateMetrics
 from ..tasks import make_task
 from ..user_code.loading import load_module
+from . import variants
 from .anchors import Anchors
 from .feed import InputFeed
 from .gang import ChiefEngine
@@ -35,6 +37,8 @@ if TYPE_CHECKING:
 _MAX_BLOCK_BYTES = 64 * 2**20
 # Blocks and snapshots that may wait for the monitor, if a copy of the state is small enough.
 _MAX_AHEAD, _MAX_COPIED_VALUES = 4, 2**25
+# Timing an engine's variants takes a copy of the state for each.
+_MAX_TIMED_WEIGHTS = 2**23
 _MAX_TRIALS, _ODD_NORM = 3, 50
 # `spent` is for a privacy budget that has run out.
 Ending = Literal["finished", "spent", "stopped"]
@@ -83,15 +87,19 @@ class StepRunner:
         then = restore.read_metadata(folder / start.filename) if start else CheckpointMetadata()
         precedent = Precedent(then.table, then.reads_as_released, assignment.ledger)
         data = load_for_job(spec, worker_config, folder, filenames, module, precedent)
-        self.backend.configure_threads(spec, data.shape)
+        self.backend.configure(spec, data.shape)
         self.task = make_task(spec, data, module, self.backend.compile)
         self.budget = _privacy_budget(assignment, spec)
         self.last_allowed_step = self.budget.last_step if self.budget else MAX_STEPS
         self.feed = InputFeed(self.task, schedule, assignment.ledger)
-        parts = self.task, spec, self.feed.batch_rows
-        self.engine = (
-            ChiefEngine(self.backend, *parts) if gang else self.backend.make_engine(*parts)
-        )
+        self.engine: Engine
+        if gang:
+            self.engine, variant = (
+                ChiefEngine(self.backend, self.task, spec, self.feed.batch_rows),
+                None,
+            )
+        else:
+            self.engine, variant = self._make_engine(then.variant, worker_config.cache)
         self.anchors = Anchors(self.engine, folder / "anchors")
         self._is_replayable = not (spec.privacy or assignment.replay)
         # The monitor's thread takes the engine over for a replay.
@@ -102,16 +110,17 @@ class StepRunner:
 
         # What the attempt begins with. The monitor carries both on.
         self.metadata, self.frames = self._describe(spec), dict[int, bytes]()
-        self.metadata.reads_as_released = then.reads_as_released
+        self.metadata.reads_as_released, self.metadata.variant = then.reads_as_released, variant
         if start:
             self._restore(start, folder)
         self.step = self.metadata.step
 
         # To run ahead of the monitor, it must copy the state to the host. On a GPU it never does,
-        # because evaluation needs the memory that steps use. A TPU's is always copied.
+        # because evaluation needs the memory that steps use. A TPU's is copied unless sharded.
         values = sum(math.prod(array.shape) for _, array in named_arrays(self.engine.get_state()))
         is_small = accelerator == "cpu" and values <= _MAX_COPIED_VALUES
-        self.max_ahead = _MAX_AHEAD if is_small or accelerator == "tpu" else 0
+        is_copied = (is_small or accelerator == "tpu") and not self.engine.is_sharded
+        self.max_ahead = _MAX_AHEAD if is_copied else 0
 
     @property
     def schedule(self) -> HyperparameterSchedule:
@@ -189,6 +198,23 @@ class StepRunner:
     def dismiss_gang(self) -> None:
         if isinstance(self.engine, ChiefEngine):
             self.engine.dismiss()
+
+    def _make_engine(self, earlier: str | None, cache: Path | None) -> tuple[Engine, str | None]:
+        """Returns it with its variant. `earlier` is that of the checkpoint to start from."""
+        spec, networks = self.schedule.initial, self.task.networks.values()
+        make = partial(self.backend.make_engine, self.task, spec, self.feed.batch_rows)
+        offered = self.backend.variants(self.task, spec)
+        if earlier in offered:
+            return make(earlier), earlier
+        shapes = [it.shape for model in networks for it in model.initial.params.values()]
+        is_large = sum(map(math.prod, shapes)) > _MAX_TIMED_WEIGHTS
+        if not offered or self.is_resumed or spec.deterministic or is_large:
+            return make(), None
+        inputs = self.feed.trial_inputs(1, self.schedule.hyperparams(range(1, 2), self.task))
+        likeness = offered, shapes, [it.shape for it in inputs.batches.values()], spec.precision
+        return variants.fastest(
+            make, offered, inputs, spec.steps, variants.file_for(cache, likeness)
+        )
 
     def _describe(self, spec: Spec) -> CheckpointMetadata:
         is_custom, networks = bool(spec.custom), self.task.networks

@@ -9,6 +9,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from ..core.state import Tensor
 from ..data.text import UNKNOWN, Tokens
 from ..errors import InputError
 from ..models.layers import disable_cudnn
@@ -20,11 +21,13 @@ class TextGenerator:
         """Compiles the next-token function with `compile`, which should use XLA."""
         self.model, self._tokens, self._length = model, tokens, tokens.shape[0] - 1
         disable_cudnn(model)
+        self._logits_at = compile(self._next_logits)
+
+    def _next_logits(self, weights: list[Tensor], context: Tensor, position: Tensor) -> Tensor:
         # The model is causal, so a short text can be padded at its end and every call has one
         # shape. A slice in place of `take` would make XLA recompile at each position.
-        self._logits_at = compile(
-            lambda context, position: ops.take(as_logits(model(context[None]))[0], position, axis=0)
-        )
+        with keras.StatelessScope([*zip(self.model.weights, weights, strict=True)]):
+            return ops.take(as_logits(self.model(context[None]))[0], position, axis=0)
 
     def write(
         self, path: Path, count: int, seed: int, prompt: str = "", temperature: float = 1.0
@@ -33,13 +36,13 @@ class TextGenerator:
         vocabulary, random = self._tokens.vocabulary, np.random.default_rng(seed)
         start = "\n" if vocabulary is None or "\n" in vocabulary else vocabulary[0]
         tokens = self._tokens.tokenise(self._checked_prompt(prompt) or start).tolist()
+        weights = [ops.convert_to_tensor(weight) for weight in self.model.weights]
         for _ in range(count):
             context = np.zeros(self._length, np.int32)
             position = min(len(tokens), self._length) - 1
             context[: position + 1] = tokens[-self._length :]
-            logits = np.nan_to_num(self._logits_at(context, np.array(position, np.int32))).astype(
-                np.float64
-            )
+            found = self._logits_at(weights, context, np.array(position, np.int32))
+            logits = np.nan_to_num(found).astype(np.float64)
             if vocabulary:
                 logits[vocabulary.index(UNKNOWN)] = -np.inf
             tokens.append(int(np.argmax(logits + temperature * random.gumbel(size=len(logits)))))

@@ -9,7 +9,7 @@ from PIL import Image
 from gradrail._protocol import EPSILON, Spend, Tuning
 from gradrail._spec import parse_spec
 from gradrail.trainer.data.batches import Poisson
-from gradrail.trainer.engines.tensorflow.engine import TensorFlowEngine
+from gradrail.trainer.engines import load_backend
 from tests.support.specs import tiny, tiny_classifier
 from tests.support.training import Run
 
@@ -84,12 +84,14 @@ def test_a_private_wgan_lets_out_nothing_exact_and_stops_when_its_budget_is_gone
 
 
 def test_trial_steps_see_no_example_and_a_blow_up_shows_in_the_weights(tmp_path, monkeypatch):
-    trials, dry_run = [], TensorFlowEngine.dry_run
-    monkeypatch.setattr(
-        TensorFlowEngine,
-        "dry_run",
-        lambda e, given: trials.append(given.batches) or dry_run(e, given),
-    )
+    trials, make_engine = [], load_backend().make_engine
+
+    def watched_engine(*arguments):
+        dry_run = (engine := make_engine(*arguments)).dry_run
+        engine.dry_run = lambda given: trials.append(given.batches) or dry_run(given)
+        return engine
+
+    monkeypatch.setattr(load_backend(), "make_engine", watched_engine)
     wreck = Tuning(number=1, step=3, patch={"optimizer": {"learning_rate": 1e25}})
     run = Run({**NOISY, "steps": 20}, tmp_path, tunings=[wreck])
     assert (run.ending.outcome, "weight_norm" in run.ending.message) == ("diverged", True)

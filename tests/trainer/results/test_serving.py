@@ -116,7 +116,9 @@ def test_spaces_around_a_category_and_points_in_a_whole_number_change_no_predict
     run = Run(spec, tmp_path / "run", upload=tmp_path / "a.parquet")
     (tmp_path / "new.csv").write_text("rooms;city\n44.444;Rome\n33.333;Oslo\n")
     rows = [{"rooms": 44_444, "city": " Rome"}, {"rooms": 33_333, "city": " Oslo"}]
-    assert predicted(run, tmp_path / "new.csv", tmp_path / "f.json") == for_rows(run, rows, tmp_path)
+    assert predicted(run, tmp_path / "new.csv", tmp_path / "f.json") == for_rows(
+        run, rows, tmp_path
+    )
 
 
 @pytest.mark.parametrize(

@@ -14,12 +14,14 @@ from gradrail._spec.job import Accelerator
 
 from ...core.objective import Objective
 from ..interface import Backend, Servable
-from . import devices, exporting, tpu, tuning
+from . import devices, exporting, tpu, tpu_compiler, tuning
 from .broadcast import Broadcaster
 from .engine import TensorFlowEngine
 
 
 class TensorFlowBackend(Backend):
+    title = "TensorFlow"
+
     def __init__(
         self,
         accelerator: Accelerator,
@@ -38,12 +40,19 @@ class TensorFlowBackend(Backend):
     def _strategy(self) -> tf.distribute.Strategy:
         return devices.make_strategy("cpu", 1)
 
-    def configure_threads(self, spec: Spec, example_shape: Sequence[int]) -> None:
+    def configure(self, spec: Spec, example_shape: Sequence[int]) -> None:
         if self._is_one_cpu:
             tuning.limit_threads(spec, example_shape)
 
-    def make_engine(self, objective: Objective, spec: Spec, batch_rows: int) -> TensorFlowEngine:
-        return TensorFlowEngine(objective, spec, self._strategy, batch_rows)
+    def variants(self, objective: Objective, spec: Spec) -> Sequence[str]:
+        has_choice = self._is_one_cpu and not spec.privacy and devices.cpu_has_xla()
+        is_compiled = tuning.layer_runtime(objective, spec, on_cpu=True, jit=True) == "other"
+        return tuning.VARIANTS if has_choice and is_compiled else ()
+
+    def make_engine(
+        self, objective: Objective, spec: Spec, batch_rows: int, variant: str | None = None
+    ) -> TensorFlowEngine:
+        return TensorFlowEngine(objective, spec, self._strategy, batch_rows, variant)
 
     def keep_thread_on_host(self) -> None:
         if self._accelerator == "tpu":
@@ -63,10 +72,16 @@ class TensorFlowBackend(Backend):
             return None
 
     @staticmethod
+    def split_cpu(replicas: int) -> None:
+        devices.split_cpu(replicas)
+
+    @staticmethod
     def compile(function: Callable[..., Any], *, xla: bool = False) -> Callable[..., Any]:
         jit = (xla and devices.cpu_has_xla()) or None
         compiled: Callable[..., Any] = tf.function(function, jit_compile=jit, autograph=False)
         return compiled
+
+    compile_step = staticmethod(tpu_compiler.compile_step)
 
     @staticmethod
     def export(model: Servable, path: Path) -> None:

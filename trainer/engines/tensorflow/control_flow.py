@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 import tensorflow as tf
 from tensorflow import nest
 
+from ...core.step import micro_batches
+
 Result = TypeVar("Result")
 
 
@@ -74,7 +76,7 @@ def sum_micro_batches(
     With `jit_each`, XLA compiles the work on one micro-batch, and the loop stays outside XLA.
     """
     function = TracedOnce(function, jit=True) if jit_each else function
-    count, size = _micro_batches(total := weights.shape[0], max_size)
+    count, size = micro_batches(total := weights.shape[0], max_size)
     if count == 1:
         return function(examples, weights)
 
@@ -109,7 +111,7 @@ def map_micro_batches(
     With `jit_each`, XLA compiles the work on one micro-batch, and the loop stays outside XLA.
     """
     function = TracedOnce(function, jit=True) if jit_each else function
-    count, size = _micro_batches(total := positions.shape[0], max_size)
+    count, size = micro_batches(total := positions.shape[0], max_size)
     if count == 1:
         return function(batches, positions)
 
@@ -129,10 +131,11 @@ def map_micro_batches(
     return joined
 
 
-def _micro_batches(examples: int, max_size: int | None) -> tuple[int, int]:
-    """Returns the fewest micro-batches that hold the examples, and their common size."""
-    count = math.ceil(examples / (max_size or examples))
-    return count, math.ceil(examples / count)
+def split_like(structure: Any, vector: tf.Tensor) -> Any:
+    """Undoes `join(nest.flatten(structure))`."""
+    shapes = [tensor.shape for tensor in nest.flatten(structure)]
+    parts = tf.split(vector, [math.prod(shape) for shape in shapes])
+    return nest.pack_sequence_as(structure, [*map(tf.reshape, parts, shapes)])
 
 
 def _loop(count: int, body: Callable[[tf.Tensor, Any], Any], carry: Any) -> Any:

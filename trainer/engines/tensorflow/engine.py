@@ -1,7 +1,6 @@
 """Holds the training state on the replicas, and runs a block of steps in one `tf.function` call."""
 
 import ctypes
-import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -16,6 +15,7 @@ from gradrail._spec import Spec
 
 from ...core.objective import Objective, StepRng
 from ...core.state import State
+from ...core.step import split_metrics
 from ..interface import Engine, StepInputs, UpdateMetrics
 from .control_flow import TracedOnce
 from .devices import cpu_has_xla
@@ -28,7 +28,12 @@ _STATIC_SHAPES = tf.distribute.RunOptions(experimental_enable_dynamic_batch_size
 
 class TensorFlowEngine(Engine):
     def __init__(
-        self, objective: Objective, spec: Spec, strategy: tf.distribute.Strategy, batch_rows: int
+        self,
+        objective: Objective,
+        spec: Spec,
+        strategy: tf.distribute.Strategy,
+        batch_rows: int,
+        variant: str | None = None,
     ) -> None:
         if spec.deterministic:  # for the rest of the process, which serves one job
             tf.config.experimental.enable_op_determinism()
@@ -37,7 +42,10 @@ class TensorFlowEngine(Engine):
         kind = self._device.device_type
         self.uses_xla = kind != "CPU" or cpu_has_xla()
         target = CompileTarget(
-            strategy.num_replicas_in_sync, kind == "CPU", jit=self.uses_xla and kind != "TPU"
+            strategy.num_replicas_in_sync,
+            kind == "CPU",
+            jit=self.uses_xla and kind != "TPU",
+            variant=variant,
         )
         self._step = ReplicaStep(objective, spec, batch_rows, target)
         initial = self._step.initial_state(), self._step.frozen_weights()
@@ -66,7 +74,7 @@ class TensorFlowEngine(Engine):
         if is_first:
             _return_free_memory()
         return {
-            network: _split_metrics(tables[network].numpy(), shapes)
+            network: split_metrics(tables[network].numpy(), shapes)
             for network, shapes in self._step.metric_shapes().items()
         }
 
@@ -162,12 +170,6 @@ class TensorFlowEngine(Engine):
         scope: AbstractContextManager[Any]
         scope = tf.device(self._device.replace(device_type="CPU", device_index=0).to_string())
         return scope
-
-
-def _split_metrics(table: NDArray[Any], shapes: dict[str, list[int]]) -> dict[str, NDArray[Any]]:
-    ends = np.cumsum([math.prod(shape) for shape in shapes.values()])
-    parts = zip(shapes.items(), np.split(table, ends[:-1], axis=2), strict=True)
-    return {name: part.reshape(*table.shape[:2], *shape) for (name, shape), part in parts}
 
 
 def _return_free_memory() -> None:

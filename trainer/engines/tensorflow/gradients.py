@@ -1,39 +1,16 @@
 """The gradient of a network's loss on one replica's examples, with and without privacy."""
 
-import math
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import tensorflow as tf
 from tensorflow import nest
 
-from ...core.objective import Inputs, LossOutput, Objective, Variables
-from ...core.privacy import clip_and_sum
-from ...core.state import Arrays, Hyperparams
+from ...core.objective import Inputs, Loss
+from ...core.privacy import CPU_EXAMPLES, clip_and_sum, examples_at_once, leftovers_of_a_blank
+from ...core.state import Arrays
 from ...core.update import BatchGradient
 from .control_flow import sum_micro_batches
-
-# On a CPU, this many examples' gradients stay in the cache while they are clipped and summed.
-_CPU_EXAMPLES = 32
-_MAX_GRADIENT_VALUES = 2**27
-
-
-class Loss(NamedTuple):
-    """One network's loss, as a function of its trainable weights and some examples."""
-
-    objective: Objective
-    network: str
-    variables: Variables
-    hyperparams: Hyperparams
-
-    @property
-    def params(self) -> Arrays:
-        return self.variables[self.network].params
-
-    def __call__(self, params: Arrays, examples: Inputs) -> LossOutput:
-        own = self.variables[self.network]._replace(params=params)
-        variables = {**self.variables, self.network: own}
-        return self.objective.loss_and_metrics(self.network, variables, examples, self.hyperparams)
 
 
 def local_gradients(
@@ -72,24 +49,15 @@ def clipped_gradient_sum(
     *,
     on_cpu: bool,
 ) -> BatchGradient:
-    """Returns the sum of the examples' clipped gradients for DP-SGD, and no metric that could leak.
-
-    Each example's gradient is as large as the network, so only a few are held at once.
-    """
+    """Returns the sum of the examples' clipped gradients for DP-SGD, and no metric to leak."""
 
     def clipped_sum_of(examples: Inputs, weights: tf.Tensor) -> tuple[Arrays, Any]:
         is_counted, max_norm = examples["present"] & (weights > 0), loss.hyperparams["example_clip"]
         return clip_and_sum(per_example_gradients(loss, examples), is_counted, max_norm), ()
 
-    size = sum(math.prod(weight.shape) for weight in loss.params.values())
-    limits = [max(_MAX_GRADIENT_VALUES // size, 1), micro_batch_size, on_cpu and _CPU_EXAMPLES]
-    most = min(filter(None, limits))
+    most = examples_at_once(loss.params, micro_batch_size, CPU_EXAMPLES if on_cpu else None)
     total, _ = sum_micro_batches(clipped_sum_of, examples, example_weights, most)
-    if not loss.variables[loss.network].layer_state:
-        return BatchGradient(total, {}, {})
-    # Layers update their state on a blank example, so that it can hold nothing private.
-    _, *left = loss(loss.params, nest.map_structure(lambda x: tf.zeros_like(x[:1]), examples))
-    return BatchGradient(total, {}, *left)
+    return BatchGradient(total, {}, *leftovers_of_a_blank(loss, examples))
 
 
 def per_example_gradients(loss: Loss, examples: Inputs) -> Arrays:

@@ -35,6 +35,11 @@ def sums_in_order() -> Iterator[None]:
         gen_math_ops.add_n = original
 
 
+def call_with_captures(traced: Any, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
+    """Calls a concrete function of no arguments, with these in place of what it has captured."""
+    return list(traced._call_flat([], tensors))
+
+
 def use_logical_cpus(count: int) -> None:
     """`MultiWorkerMirroredStrategy` takes one CPU from each host, and has no option for more."""
 

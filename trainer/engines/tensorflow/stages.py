@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 from tensorflow import nest
 
+from ...core.packing import join
 from ...errors import InputError
-from .control_flow import TracedOnce
-from .packing import join, split_like
+from .control_flow import TracedOnce, split_like
 
 _MARKER = "gradrail_sum_over_replicas"
 

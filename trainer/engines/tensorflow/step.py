@@ -6,7 +6,7 @@ An update has three parts: this replica's gradients, their sum over the replicas
 
 import math
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cache, partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -17,21 +17,18 @@ from tensorflow import nest
 from gradrail._spec import Spec
 
 from ...core.batch_share import BatchShare, holding
-from ...core.layer_stats import measure_layers
-from ...core.norms import global_norm
-from ...core.objective import Inputs, Objective, Variables
-from ...core.privacy import add_dp_noise
-from ...core.state import LAYER_STATS, Arrays, Hyperparams, ModelVariables, NetworkState, State
-from ...core.update import BatchGradient, Proposal, apply_update, initial_state, rules_for
+from ...core.objective import Inputs, Loss, Objective, Variables
+from ...core.packing import join
+from ...core.remat import rematerializing
+from ...core.state import Hyperparams, NetworkState, State
+from ...core.step import Frozen, Updater, variables_of
+from ...core.update import BatchGradient, initial_state
 from ..interface import StepInputs
 from . import gradients, tuning
-from .control_flow import TracedOnce, map_micro_batches, repeat
-from .packing import Packing, join, split_like
+from .control_flow import TracedOnce, map_micro_batches, repeat, split_like
+from .remat import checkpoint
 from .rng import PhiloxRng, secret_noise
 from .stages import Staged, sum_over_replicas
-
-# Each network's frozen weights.
-Frozen = dict[str, Arrays]
 
 
 class ReplicaInputs(NamedTuple):
@@ -61,6 +58,7 @@ class CompileTarget(NamedTuple):
     jit: bool = True
     """Whether to ask for XLA. A TPU compiles the whole step without being asked."""
     all_reduce: Callable[[tf.Tensor], tf.Tensor] = _all_reduce_in_strategy
+    variant: str | None = None
 
 
 class ReplicaStep:
@@ -69,22 +67,18 @@ class ReplicaStep:
     ) -> None:
         self._objective, self._spec, self._target = objective, spec, target
         self._batch_rows = batch_rows
-        self._private_network = spec.networks[0] if spec.privacy else None
-        self._rules = rules_for(objective, spec)
+        self._updater = updater = Updater(objective, spec)
+        self._private_network, self.packings = updater.private_network, updater.packings
         self._sharing = objective.coupling.sharing(
             batch_rows, target.replicas, spec.micro_batch_size
         )
-        self.packings = {
-            name: Packing(model.initial.params, self._rules[name].clipping)
-            for name, model in objective.networks.items()
-        }
         self._layers_run_on = tuning.layer_runtime(
-            objective, spec, on_cpu=target.on_cpu, jit=target.jit
+            objective, spec, on_cpu=target.on_cpu, jit=target.jit, variant=target.variant
         )
         layers_jit = target.jit and self._layers_run_on not in tuning.UNCOMPILED
         # On a CPU, XLA runs a convolution inside a loop over ten times slower than outside one. So
         # the loops over such networks' micro-batches and updates are left to TensorFlow.
-        avoids_loops = target.on_cpu and layers_jit and tuning.has_convolutions(objective)
+        avoids_loops = target.on_cpu and layers_jit and objective.has_convolutions
         self._jit_micro_batches = avoids_loops and spec.micro_batch_size is not None
         has_loops = spec.micro_batch_size or max(objective.updates_per_step.values()) > 1
         jit_whole_batch = layers_jit and not self._jit_micro_batches
@@ -95,9 +89,11 @@ class ReplicaStep:
                 partial(self._local_part, name),
                 layers_jit if name == self._private_network else jit_whole_batch,
             )
-            for name in self._rules
+            for name in updater.rules
         }
-        self._apply = {n: TracedOnce(partial(self._apply_sum, n), target.jit) for n in self._rules}
+        self._apply = {
+            n: TracedOnce(partial(self._apply_sum, n), target.jit) for n in updater.rules
+        }
         # One replica needs no all-reduce, so XLA can compile its whole step as one program.
         self.is_one_program = (
             target.replicas == 1
@@ -129,14 +125,14 @@ class ReplicaStep:
         self, state: State, frozen: Frozen, inputs: ReplicaInputs
     ) -> tuple[State, dict[str, tf.Tensor]]:
         def update(network: str, index: Any, own: NetworkState) -> tuple[NetworkState, tf.Tensor]:
-            variables = _variables(state | {network: own}, frozen)
+            variables = variables_of(state | {network: own}, frozen)
             examples = nest.map_structure(itemgetter(index), prepared[network])
             batch = self._all_reduce(self._local[network](variables, examples, inputs))
             own, metrics = self._apply[network](own, batch, tf.convert_to_tensor(index), inputs)
             return own, join(list(metrics.values()))
 
         state, tables = dict(state), {}
-        prepared = self._prepare(_variables(state, frozen), inputs)
+        prepared = self._prepare(variables_of(state, frozen), inputs)
         for network, count in self._objective.updates_per_step.items():
             state[network], tables[network] = repeat(
                 partial(update, network), count, state[network], unroll=not self.is_one_program
@@ -149,7 +145,7 @@ class ReplicaStep:
             rng = PhiloxRng(inputs.rng_key, positions, self._batch_rows, jit=needs_own_xla)
             return self._objective.prepare_inputs(variables, batches, rng)
 
-        variables, most = self._unpack(packed), self._sharing.micro_batch_size
+        variables, most = self._updater.unpack(packed), self._sharing.micro_batch_size
         with tuning.faster_layers(self._objective, self._spec, self._layers_run_on):
             return map_micro_batches(
                 prepare, inputs.batches, inputs.positions, most, self._jit_micro_batches
@@ -159,15 +155,18 @@ class ReplicaStep:
         self, network: str, packed: Variables, examples: Inputs, inputs: ReplicaInputs
     ) -> BatchGradient:
         """Returns this replica's part of the global batch's gradient and metrics."""
-        variables, most = self._unpack(packed), self._sharing.micro_batch_size
-        loss = gradients.Loss(self._objective, network, variables, inputs.hyperparams)
+        variables, most = self._updater.unpack(packed), self._sharing.micro_batch_size
+        loss = Loss(self._objective, network, variables, inputs.hyperparams)
         if network == self._private_network:
             with tuning.faster_layers(self._objective, self._spec, "vectorized_map"):
                 part = gradients.clipped_gradient_sum(
                     loss, examples, inputs.example_weights, most, on_cpu=self._target.on_cpu
                 )
         else:
-            with tuning.faster_layers(self._objective, self._spec, self._layers_run_on):
+            with (
+                tuning.faster_layers(self._objective, self._spec, self._layers_run_on),
+                rematerializing(self._objective, self._spec, checkpoint),
+            ):
                 part = gradients.local_gradients(
                     loss,
                     examples,
@@ -176,9 +175,7 @@ class ReplicaStep:
                     most,
                     self._jit_micro_batches,
                 )
-        pack = self.packings[network].pack
-        params = pack(loss.params | part.params) if part.params else {}
-        return part._replace(gradients=pack(part.gradients), params=params)
+        return self._updater.pack(network, part, loss.params)
 
     def _all_reduce(self, part: BatchGradient) -> BatchGradient:
         """Sums gradients and metrics as one vector, so that an update costs one all-reduce.
@@ -199,61 +196,13 @@ class ReplicaStep:
         update_index: tf.Tensor,
         inputs: ReplicaInputs,
     ) -> tuple[NetworkState, dict[str, tf.Tensor]]:
-        packing, hyperparams = self.packings[network], inputs.hyperparams
-        if network == self._private_network:
-            batch = batch._replace(gradients=self._privatise(batch, update_index, inputs))
-        constrain = self._objective.constraint(network, hyperparams)
-        state, metrics = apply_update(
-            self._rules[network],
-            state,
-            batch,
-            hyperparams[f"{network}/learning_rate"],
-            hyperparams[f"{network}/clip_threshold"],
-            constrain and (lambda params: packing.pack(constrain(packing.unpack(params)))),
-            partial(self._sample_layers, network, hyperparams),
+        @cache
+        def noise() -> tf.Tensor:
+            return secret_noise(inputs.rng_key, update_index, self.packings[network].size)
+
+        return self._updater.apply(
+            network, state, batch, inputs.hyperparams, lambda at, count: noise()[at : at + count]
         )
-        metrics |= self._objective.param_metrics(network, packing.unpack(state.params), hyperparams)
-        if network == self._private_network:  # it reports no loss, so this must show a blow-up
-            metrics[f"{network}/weight_norm"] = global_norm(state.params).value
-        return state, metrics
-
-    def _sample_layers(
-        self, network: str, hyperparams: Hyperparams, proposal: Proposal, fault: tf.Tensor
-    ) -> dict[str, tf.Tensor]:
-        """Returns the `layers` metric, which is all zeros at the steps that are not sampled."""
-        if not self._spec.guard.layer_stats_every:
-            return {}
-        layers = self._objective.networks[network].weights_by_layer
-        optimizer, unpack = self._rules[network].optimizer, self.packings[network].unpack
-        measure = partial(measure_layers, layers, optimizer, proposal, unpack, fault == 0)
-        shape = len(layers), len(LAYER_STATS)
-        # The choice is made to wait for `fault`, the update's last result. Otherwise XLA hands it
-        # to another CPU thread, which costs a small step twice as much.
-        is_sampled = hyperparams["sample_layers"] * (1 + fault) > 0
-        return {"layers": tf.cond(is_sampled, measure, partial(tf.zeros, shape))}
-
-    def _privatise(
-        self, clipped_sum: BatchGradient, update_index: tf.Tensor, inputs: ReplicaInputs
-    ) -> Arrays:
-        """Adds the noise once, to the sum over all replicas. A drill comes after the noise."""
-        assert self._spec.privacy
-        assert self._spec.privacy.noise_multiplier is not None  # the server has worked it out
-        packing, hyperparams = self.packings[self._spec.networks[0]], inputs.hyperparams
-        noise = packing.from_vector(secret_noise(inputs.rng_key, update_index, packing.size))
-        mean = add_dp_noise(
-            clipped_sum.gradients,
-            noise,
-            hyperparams["example_clip"],
-            self._spec.privacy.noise_multiplier,
-            self._spec.batch_size,
-        )
-        return {name: gradient * hyperparams["drill"] for name, gradient in mean.items()}
-
-    def _unpack(self, packed: Variables) -> Variables:
-        return {
-            name: variables._replace(params=self.packings[name].unpack(variables.params))
-            for name, variables in packed.items()
-        }
 
     def shard(self, step: StepInputs, replica: int) -> ReplicaInputs:
         """Cuts one replica's examples from the global batches.
@@ -282,7 +231,7 @@ class ReplicaStep:
         for name, model in self._objective.networks.items():
             params, _, layer_state = nest.map_structure(tf.convert_to_tensor, model.initial)
             packed = self.packings[name].pack(params)
-            state[name] = initial_state(self._rules[name], packed, layer_state)
+            state[name] = initial_state(self._updater.rules[name], packed, layer_state)
         return state
 
     def frozen_weights(self) -> Frozen:
@@ -305,13 +254,9 @@ class ReplicaStep:
         self, state: State, frozen: Frozen, inputs: ReplicaInputs
     ) -> dict[str, tf.Tensor]:
         """Returns this replica's part of the loss of each network's first update."""
-        variables, losses = _variables(state, frozen), {}
+        variables, losses = variables_of(state, frozen), {}
         for network, prepared in self._prepare(variables, inputs).items():
             if network != self._private_network:
                 first = nest.map_structure(itemgetter(0), prepared)
                 losses[network] = self._local[network](variables, first, inputs).metrics["loss"]
         return losses
-
-
-def _variables(state: State, frozen: Frozen) -> Variables:
-    return {n: ModelVariables(own.params, frozen[n], own.layer_state) for n, own in state.items()}

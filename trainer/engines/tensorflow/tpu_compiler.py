@@ -5,7 +5,6 @@ for a topology that it is told about.
 """
 
 import math
-import os
 import re
 from collections.abc import Sequence
 from functools import partial
@@ -15,9 +14,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import nest
 
-from gradrail._chips import Topology
 from gradrail._spec import Spec
-from gradrail.errors import GradrailError
 
 from ...core.objective import Objective
 from ..interface import StepInputs
@@ -25,39 +22,13 @@ from .internals import compile_stablehlo, xla_all_reduce
 from .step import CompileTarget, ReplicaStep
 
 _BOOLEANS = re.compile(r'dense<"0x(?P<hex>\w+)"> : tensor<(?P<shape>[\dx]+)xi1>')
-_SIZE = r"([\d.]+)([BKMGT])"
-# The two ways in which libtpu's releases say what a program needs and what a core has.
-_SHORTAGE = re.compile(
-    rf"Used {_SIZE} of {_SIZE} hbm|\({_SIZE}\) exceeds available HBM \({_SIZE}\)"
-)
 
 
-def memory_needed(program: str, cores: Sequence[Any], capacity: int) -> tuple[int | None, int]:
-    """Compiles the program, and returns the bytes that it needs on each core and that each has.
-
-    If the compiler runs out of memory without saying how much it needs, the first is None.
-    """
-    import jax
-
-    try:
-        memory = compile_stablehlo(program, cores).get_compiled_memory_stats()
-    except jax.errors.JaxRuntimeError as error:
-        if not str(error).startswith("RESOURCE_EXHAUSTED"):
-            raise
-        sizes = shortage(str(error))
-        return sizes if sizes and sizes[0] > sizes[1] else (None, capacity)
-    parts = ("argument", "output", "temp", "generated_code")
-    total = sum(getattr(memory, f"{part}_size_in_bytes") for part in parts)
-    return int(total - memory.alias_size_in_bytes), capacity
-
-
-def shortage(message: str) -> tuple[int, int] | None:
-    """The bytes needed and the bytes that there are, if the compiler's refusal gives them."""
-    if not (found := _SHORTAGE.search(message)):
-        return None
-    sizes = re.findall(_SIZE, found[0])
-    needed, capacity = (int(float(size) * 1024 ** "BKMGT".index(unit)) for size, unit in sizes)
-    return needed, capacity
+def compile_step(
+    objective: Objective, spec: Spec, inputs: StepInputs, batch_rows: int, cores: Sequence[Any]
+) -> Any:
+    program = lower(objective, spec, inputs, batch_rows, len(cores))
+    return compile_stablehlo(program, cores).get_compiled_memory_stats()
 
 
 def lower(
@@ -96,21 +67,3 @@ def _a_byte_each(constant: re.Match[str]) -> str:
     if len(content) < (count := math.prod(map(int, constant["shape"].split("x")))):
         content = np.unpackbits(content, count=count, bitorder="little")
     return f'dense<"0x{content.tobytes().hex()}"> : tensor<{constant["shape"]}xi1>'
-
-
-def describe_cores(topology: Topology) -> list[Any]:
-    """Returns JAX devices for the topology. libtpu is told all it would ask a metadata server."""
-    os.environ.pop("TPU_LOAD_LIBRARY", None)
-    os.environ.update(
-        JAX_PLATFORMS="cpu",
-        TPU_SKIP_MDS_QUERY="1",
-        TPU_ACCELERATOR_TYPE=topology.chip.accelerator_type(topology.chips),
-        TPU_WORKER_HOSTNAMES="localhost",
-    )
-    import jax
-    from jax.experimental import topologies
-
-    try:
-        return list(topologies.get_topology_desc(topology.name, "tpu").devices)
-    except jax.errors.JaxRuntimeError as error:
-        raise GradrailError(f"libtpu does not know {topology.name}: {error}") from None

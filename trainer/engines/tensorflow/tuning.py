@@ -8,20 +8,19 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from itertools import chain
 from typing import Any, Literal
 
-import keras
 import tensorflow as tf
 from keras.layers import BatchNormalization, Conv2D, Conv2DTranspose, LeakyReLU
 
 from gradrail._spec import Spec
-from gradrail._spec.networks import Dcgan, Mlp
+from gradrail._spec.networks import Dcgan
 
 from ...core.batch_share import current_share
 from ...core.example_rng import hashing_with
 from ...core.objective import Objective
-from ...core.stateless import named_layers
+from ...core.stateless import named_layers, replaced_calls
+from ..sizes import suits_one_thread
 from . import convolutions
 from .internals import sums_in_order
 
@@ -29,36 +28,28 @@ from .internals import sums_in_order
 # uncompiled one, and `vectorized_map` computes each example's own gradient on any device.
 Runtime = Literal["onednn", "graph", "vectorized_map", "other"]
 UNCOMPILED: tuple[Runtime, ...] = ("onednn", "graph")
-# The multiplications in a pass over a batch at which two threads are as fast as one.
-_WORTH_TWO_THREADS = 5_000_000
+# XLA's compiled step is the usual one. Uncompiled, the matrix multiplications are oneDNN's.
+VARIANTS = ("xla", "onednn")
 
 
-def layer_runtime(objective: Objective, spec: Spec, *, on_cpu: bool, jit: bool) -> Runtime:
+def layer_runtime(
+    objective: Objective, spec: Spec, *, on_cpu: bool, jit: bool, variant: str | None = None
+) -> Runtime:
     """On a CPU, oneDNN's convolutions are faster than XLA's.
 
     So a plain DCGAN is left uncompiled, and so is a user's network that has any.
     """
-    is_convolutional = on_cpu and spec.custom and not spec.privacy and has_convolutions(objective)
-    if jit and (is_convolutional or not spec.xla):
+    is_convolutional = on_cpu and spec.custom and not spec.privacy and objective.has_convolutions
+    if jit and (is_convolutional or not spec.xla or variant == "onednn"):
         return "graph"
     is_plain = not (spec.privacy or spec.data.conditional or spec.micro_batch_size)
     return "onednn" if on_cpu and jit and isinstance(spec.model, Dcgan) and is_plain else "other"
 
 
-def has_convolutions(objective: Objective) -> bool:
-    """True if a network has a convolution layer of any kind, or one derived from it."""
-    layers = (named_layers(model.keras_model).values() for model in objective.networks.values())
-    kinds = {kind for layer in chain(*layers) for kind in type(layer).__mro__}
-    return any("Conv" in kind.__name__ for kind in kinds)
-
-
 def limit_threads(spec: Spec, example_shape: Sequence[int]) -> None:
-    """Gives a small MLP one thread, as sharing its multiplications takes longer than doing them."""
-    if isinstance(model := spec.model, Mlp):
-        weights = model.width * (math.prod(example_shape) + (model.depth - 1) * model.width)
-        if weights * spec.batch_size < _WORTH_TWO_THREADS:
-            with suppress(RuntimeError):  # too late, if TensorFlow has already run something
-                tf.config.threading.set_intra_op_parallelism_threads(1)
+    if suits_one_thread(spec, example_shape):
+        with suppress(RuntimeError):  # too late, if TensorFlow has already run something
+            tf.config.threading.set_intra_op_parallelism_threads(1)
 
 
 @contextmanager
@@ -69,7 +60,7 @@ def faster_layers(objective: Objective, spec: Spec, runtime: Runtime) -> Iterato
     """
     models = [] if spec.custom and runtime != "graph" else objective.networks.values()
     layers = [layer for model in models for layer in named_layers(model.keras_model).values()]
-    with replaced_calls(layers, runtime), ExitStack() as stack:
+    with replaced_calls(layers, calls_for(runtime)), ExitStack() as stack:
         if runtime == "graph":
             stack.enter_context(sums_in_order())
         if runtime == "graph" and spec.xla:
@@ -79,17 +70,8 @@ def faster_layers(objective: Objective, spec: Spec, runtime: Runtime) -> Iterato
         yield
 
 
-@contextmanager
-def replaced_calls(layers: Sequence[keras.layers.Layer], runtime: Runtime) -> Iterator[None]:
-    calls = {LeakyReLU: _leaky_relu, **_CALLS[runtime]}
-    replaced = [layer for layer in layers if type(layer) in calls]
-    for layer in replaced:
-        vars(layer)["call"] = partial(calls[type(layer)], layer)
-    try:
-        yield
-    finally:
-        for layer in replaced:
-            del vars(layer)["call"]
+def calls_for(runtime: Runtime) -> dict[type, Callable[..., Any]]:
+    return {LeakyReLU: _leaky_relu, **_CALLS[runtime]}
 
 
 def _leaky_relu(layer: LeakyReLU, inputs: tf.Tensor) -> tf.Tensor:

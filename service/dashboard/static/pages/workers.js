@@ -26,7 +26,7 @@ function cells(worker, now) {
   const job = html`<${JobLink} job=${{ id: worker.job, name: worker.job_name }} />`;
   return [
     html`${worker.name} <code class="muted">${worker.id}</code>`,
-    `${worker.replicas} × ${worker.accelerator}${worker.allow_code ? ", runs code" : ""}`,
+    `${worker.replicas} × ${worker.accelerator}, ${worker.engine}${worker.allow_code ? ", runs code" : ""}`,
     worker.job ? job : worker.trouble ? unwell : "idle",
     html`<time class="whole" datetime=${worker.last_seen_at}>${seconds} s ago</time>`,
     worker.pool,

@@ -45,6 +45,7 @@ function facts(job) {
     "Code digest": spec.code && html`<code title=${spec.code.dataset}>${spec.code.dataset.slice(0, 12)}</code>`,
     "Step time": latest.step_ms && `${number(latest.step_ms, 3)} ms`,
     Attempt: job.attempt > 1 && job.attempt,
+    Engine: job.engine && job.engine + (spec.resources.sharding === "full" ? ", sharded" : ""),
     Hosts: spec.resources.hosts > 1 && spec.resources.hosts,
     Workers: job.workers.length && html`<a href="#/workers">${job.workers.join(", ")}</a>`,
     "Device hours": job.device_hours && number(job.device_hours, 2),

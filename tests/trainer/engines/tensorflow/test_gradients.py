@@ -5,11 +5,11 @@ import pytest
 import tensorflow as tf
 
 from gradrail._spec import parse_spec
+from gradrail.trainer.core.packing import join
 from gradrail.trainer.data.dataset import Dataset
 from gradrail.trainer.data.encoding import Pixels
 from gradrail.trainer.data.text import Tokens
 from gradrail.trainer.engines.tensorflow import gradients
-from gradrail.trainer.engines.tensorflow.packing import join
 from gradrail.trainer.engines.tensorflow.tuning import faster_layers
 from gradrail.trainer.tasks import make_task
 from tests.support.specs import tiny, tiny_classifier, tiny_language_model

@@ -10,7 +10,8 @@ import tensorflow as tf
 from keras.layers import Conv2D, Conv2DTranspose, Dense, LeakyReLU
 
 from gradrail._spec import parse_spec
-from gradrail.trainer.engines.tensorflow.tuning import limit_threads, replaced_calls
+from gradrail.trainer.core.stateless import replaced_calls
+from gradrail.trainer.engines.tensorflow.tuning import calls_for, limit_threads
 from gradrail.trainer.models.dcgan import STRIDED
 
 
@@ -32,7 +33,7 @@ def both_ways(layers, shape, runtime, spread):
     shapes = [shape, *(weight.shape for weight in model.weights)]
     given = [tf.constant(random.normal(0, spread, each), tf.float32) for each in shapes]
     results, operations = [], []
-    for context in (replaced_calls(layers, runtime), nullcontext()):
+    for context in (replaced_calls(layers, calls_for(runtime)), nullcontext()):
         function = tf.function(partial(two_derivatives, model), autograph=False)
         with context:
             traced = function.get_concrete_function(*given)

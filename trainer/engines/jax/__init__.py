@@ -1,0 +1,1 @@
+"""The engine on `jax.jit` and `jax.sharding`."""
