@@ -1,5 +1,5 @@
 # One image for each job. EXTRAS is `s3,gcs` for a server, which has no TensorFlow, and has `cpu`,
-# `cuda` or `tpu` besides for a worker, and `onnx` if that is to export ONNX.
+# `cuda`, `tpu` or one of JAX's for a worker, and `onnx` if that is to export ONNX.
 FROM python:3.11-slim
 ARG EXTRAS=s3,gcs
 WORKDIR /source

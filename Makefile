@@ -8,13 +8,15 @@ DEVELOPED := .venv/.developed
 # The tests start hundreds of processes, and without bytecode each compiles the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test scenarios faults soak accelerators tpu-compiler lowest bench lint docs setup
+.PHONY: demo test scenarios faults soak jax accelerators tpu-compiler lowest bench lint docs setup
 
 demo: $(INSTALLED)
 	$(BIN)/gradrail run examples/digits.yaml --out out/digits
 
+# A process has one Keras backend, so each engine takes a run.
 test: $(DEVELOPED)
 	$(BIN)/pytest -n 2 -m "not (long or soak)"
+	KERAS_BACKEND=jax $(BIN)/pytest -n 2 -m "not (long or soak)" tests/trainer/engines
 
 # In two runs, because a process keeps every program that XLA has compiled in memory maps, of which
 # Linux allows it 65,530.
@@ -28,6 +30,9 @@ faults: $(DEVELOPED)
 soak: $(DEVELOPED)
 	tests/support/isolated $(BIN)/pytest -n 2 --timeout 900 tests/faults -m soak
 	$(BIN)/pytest -n 2 -m soak
+
+jax:
+	PYTHON=$(PYTHON) tests/accelerators/run jax
 
 accelerators: $(DEVELOPED)
 	PYTHON=$(PYTHON) tests/accelerators/run builds
@@ -48,7 +53,7 @@ bench: $(DEVELOPED) $(PEERS)/.installed
 
 $(PEERS)/.installed:
 	$(PYTHON) -m venv $(PEERS)
-	$(PEERS)/bin/pip install --quiet torch==2.13.0 jax==0.10.2 optax==0.2.9 mlflow==3.18.2 "ray[default]==2.61.0"
+	$(PEERS)/bin/pip install --quiet torch==2.13.0 jax==0.10.2 optax==0.2.9 opacus==1.6.0 mlflow==3.18.2 "ray[default]==2.61.0"
 	touch $@
 
 lint: $(DEVELOPED)

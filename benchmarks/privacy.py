@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tests.support.cluster import ENGINE
+
 from .own_data import split_adult
 from .predicting import example
 from .real_files import Bench, main
@@ -48,7 +50,8 @@ def opacus(bench: Bench) -> None:
         print(name, *map(_spread, (100 * np.array(accuracies), times, ratios)), sep="; ")
         gap = mean(accuracies) - mean(own["accuracy"] for own in ours)
         bench.expect(gap <= 0.01, f"accuracy is within a point of {name}")
-        bench.expect(median(ratios) >= 1, f"steps are as fast as those of {name}")
+        least = 2 if ENGINE == "jax" and results is not ours else 1
+        bench.expect(median(ratios) >= least, f"steps are {least} times as fast as those of {name}")
 
 
 def wgan(bench: Bench) -> None:

@@ -29,6 +29,8 @@ _MODULES = (
     "jinja2",
 )
 NO_GPUS: dict[str, str | None] = {"CUDA_VISIBLE_DEVICES": "-1"}
+# A CPU's step allocates its large buffers anew, which is slow in pages of 4 KiB.
+HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 # Without these, TensorFlow's TPU build claims the chips on import and queries a metadata server.
 _NO_TPU: dict[str, str | None] = {
     "TPU_LOAD_LIBRARY": "0",

@@ -92,8 +92,7 @@ def _import_trainer() -> None:
 def _introduction(job: Assignment) -> str:
     hosts = f" on {len(job.gang.addresses)} hosts" if job.gang else ""
     step = job.start.step if job.start else 0
-    devices = f"{job.replicas} x {job.accelerator}{hosts}"
-    return f"Attempt {job.attempt}: {devices}, from step {step}, on {load_backend().title}."
+    return f"Attempt {job.attempt}: {job.replicas} x {job.accelerator}{hosts}, from step {step}."
 
 
 def _listen(lines: "queue.SimpleQueue[bytes]", folder: Path) -> None:

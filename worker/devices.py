@@ -15,6 +15,7 @@ from gradrail._config import Hardware
 from gradrail._environment import (
     ENGINE_TITLES,
     EXTRAS,
+    HUGE_PAGES,
     NO_GPUS,
     require_trainer,
     trainer_environment,
@@ -33,8 +34,6 @@ _BUILDS = {
     "jax": ("jax", "jaxlib", "keras"),
 }
 _INSTALL = 'In a new environment, run `pip install ".[tpu]"` in Gradrail\'s folder.'
-# A step allocates its large buffers anew, and in pages of 4 KiB that can take a fifth of its time.
-_HUGE_PAGES = "glibc.malloc.hugetlb=1"
 # JAX would take only three quarters of a GPU's memory. Its collectives need some outside that.
 _JAX_MEMORY = "XLA_PYTHON_CLIENT_MEM_FRACTION", "0.9"
 
@@ -93,7 +92,7 @@ def detect(hardware: Hardware, replicas: int | None) -> Offer:
             least = len(hardware.devices.split(",")) if hardware.devices else 1
             return _at_least(gpus, max(replicas or 1, least), replicas, remedy)
     count = replicas or DEFAULT_CPU_REPLICAS
-    variables = NO_GPUS | {"GLIBC_TUNABLES": os.environ.get("GLIBC_TUNABLES", _HUGE_PAGES)}
+    variables = NO_GPUS | {name: os.environ.get(name, it) for name, it in HUGE_PAGES.items()}
     return Offer(
         "cpu", count, variables=variables, memory_bytes=memory.total_bytes(), engine=engine
     )

@@ -96,7 +96,7 @@ class Worker:
             self._info.model_copy(update={"only_job": only_job}),
         )
         offered = info.replicas, info.accelerator, self._offer.title
-        logger.info("Worker %s offers %d x %s on %s.", info.id, *offered)
+        logger.info("Worker %s offers %d x %s. Its engine is %s.", info.id, *offered)
         # For a single job, a spare process would only cost memory.
         prepare: Callable[[], None] = (lambda: None) if only_job else self._prepare_spare
         wait = 0.0  # the first claim returns at once, and shows that the server knows this worker

@@ -4,10 +4,12 @@ Its arguments are a workload, a precision and any hand tunings to switch off. Af
 prints the step reached and the time.
 """
 
+import os
 import shutil
 import sys
 import tempfile
 import time
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +18,7 @@ from gradrail._protocol import Assignment
 from gradrail._spec import parse_spec
 from gradrail._spec.uploads import DATASET_FILE
 from gradrail.resources import Dataset
+from tests.support.cluster import ENGINE
 
 from .works import BETAS, CRITIC_STEPS, LEARNING_RATE, PENALTY_WEIGHT, WORKS
 
@@ -44,9 +47,18 @@ def spec_of(name, precision, folder):
 
 def switch_off(name):
     from gradrail.trainer.core import packing
-    from gradrail.trainer.engines.tensorflow import tuning
+    from gradrail.trainer.engines import sizes
 
+    tuning = import_module(f"gradrail.trainer.engines.{ENGINE}.tuning")
     match name:
+        case "patches":
+            tuning.convolutions._MAX_VALUES = 0
+        case "options":
+            tuning._ON_CPU.clear()
+        case "one_thread":
+            sizes._WORTH_TWO_THREADS = 0
+        case "huge_pages":
+            pass  # `without_the_service` leaves them out
         case "convolutions":
             tuning._CALLS["onednn"].clear()
         case "leaky_relu":
@@ -66,9 +78,9 @@ def steps_trained(spec, folder):
         Path(folder, DATASET_FILE).symlink_to(path)
         uploads[DATASET_FILE] = Dataset(id="0", filename="data.npy", size=0, kind="", created_at=0)
         spec = {**spec, "data": {"dataset": "0", "kind": spec["data"]["kind"]}}
-    for message in train(
-        Assignment(spec=parse_spec(spec).model_dump(mode="json"), datasets=uploads), Path(folder)
-    ):
+    job = Assignment(spec=parse_spec(spec).model_dump(mode="json"), datasets=uploads)
+    job.accelerator = os.environ.get("ACCELERATOR", "cpu")
+    for message in train(job, Path(folder)):
         if message.type == "block":
             yield message.last_step
         elif message.type == "saved":

@@ -4,18 +4,27 @@
 checkout, in which `make setup` has run, it compares with that checkout instead.
 """
 
+import os
 import sys
 from contextlib import ExitStack
+
+from tests.support.cluster import ENGINE
 
 from . import ratios
 from .training import cpu_has_bfloat16, without_the_service
 
-ROUNDS = 15
+ROUNDS = int(os.environ.get("ROUNDS", 15))
 TUNINGS = {
     "mlp": ["leaky_relu", "packing"],
     "dcgan": ["convolutions", "leaky_relu", "packing"],
     "digits": ["leaky_relu", "packing"],
 }
+if ENGINE == "jax":
+    TUNINGS = {
+        "mlp": ["options"],
+        "dcgan": ["patches", "options", "huge_pages"],
+        "digits": ["packing", "one_thread"],
+    }
 
 
 def hand_tunings():

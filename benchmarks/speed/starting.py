@@ -5,6 +5,8 @@ import time
 from functools import partial
 from pathlib import Path
 
+from gradrail._cli.options import load_spec
+from gradrail._environment import ENGINES
 from tests.support.cluster import trainers
 from tests.support.programs import free_port
 from tests.support.waiting import eventually
@@ -15,7 +17,8 @@ from .ratios import judge, peer, ratio, spread, take_turns
 
 def ray(cluster):
     """From the request to the news of the first step of the digits demo, with the worker idle."""
-    client, worker, port = cluster.start_server(), cluster.start_worker(), free_port()
+    client, port = cluster.start_server(), free_port()
+    workers = [cluster.start_worker("--engine", engine) for engine in ENGINES]
     mark = cluster.folder / "stepped"
     first_step = "from benchmarks.speed import keras_peer as k, works as w; "
     first_step += "k.make_step(w.WORKS['digits'], 'plain')()"
@@ -23,13 +26,17 @@ def ray(cluster):
     options = ("--head", "--block", "--node-ip-address", "127.0.0.1", "--dashboard-port", port)
 
     def settle():
-        eventually(lambda: len(trainers(worker)) == 1 and not trainers(worker)[0].cpu_percent(1))
+        for it in workers:
+            eventually(
+                lambda it=it: len(trainers(it)) == 1 and not trainers(it)[0].cpu_percent(0.5)
+            )
 
-    def ours(*, is_new):
+    def ours(engine, *, is_new):
         for archive in cluster.folder.glob("gradrail/programs-*") if is_new else ():
             archive.unlink()
         settle()
-        began, job = time.perf_counter(), client.submit("examples/digits.yaml")
+        spec = load_spec(Path("examples/digits.yaml"), [f"resources.engine={engine}"])
+        began, job = time.perf_counter(), client.submit(spec)
         next(event for event in client.watch(job) if event.type == "metrics")
         taken = time.perf_counter() - began
         client.wait(client.cancel(job))
@@ -47,8 +54,9 @@ def ray(cluster):
         return taken
 
     kinds = {
-        "new network": partial(ours, is_new=True),
-        "known network": partial(ours, is_new=False),
+        f"{age} network on {engine}": partial(ours, engine, is_new=age == "new")
+        for engine in ENGINES
+        for age in ("new", "known")
     }
     with peer_server(
         cluster.folder,
@@ -63,4 +71,9 @@ def ray(cluster):
     for who, values in found.items():
         judge(f"{who}, seconds to the first step", spread(values))
     for kind in kinds:
-        ratio(f"first step of a {kind}, times faster", found["Ray"], found[kind], least=2)
+        ratio(
+            f"first step of a {kind}, times faster",
+            found["Ray"],
+            found[kind],
+            least=3 if kind == "new network on jax" else 2,
+        )

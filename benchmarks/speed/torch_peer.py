@@ -35,12 +35,15 @@ def networks(work):
 
 
 def make_step(work):
+    device = torch.accelerator.current_accelerator(check_available=True) or "cpu"
+    torch.set_default_device(device)
+    torch.set_float32_matmul_precision("high" if device != "cpu" else "highest")  # as JAX has it
     generator, critic = networks(work)
     optimizers = {
         net: torch.optim.Adam(net.parameters(), LEARNING_RATE, BETAS, fused=True)
         for net in (generator, critic)
     }
-    data = torch.from_numpy(work.data())
+    data = torch.from_numpy(work.data()).to(device)
     data = data.flatten(1) if work.architecture == "mlp" else data.permute(0, 3, 1, 2)
 
     def descend(net, loss):

@@ -1,5 +1,6 @@
 """Steps a second through the whole service, against the loops that users would write."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -11,16 +12,20 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from tests.support.cluster import trainers
+from gradrail._environment import HUGE_PAGES, processor
+from tests.support.cluster import ENGINE, trainers
 
 from . import bare
 from .ratios import judge, peer, ratio, seconds, spread, take_turns
 from .works import WORKS
 
 # Many short turns, because a shared machine's speed changes by a third within seconds.
-ROUNDS = 31
+ROUNDS = int(os.environ.get("ROUNDS", 31))
 # Against Keras, in float32 and in bfloat16.
 GOALS = {"mlp": (1.25, 1.5), "dcgan": (1.1, 1.25), "digits": (2, None)}
+# For the better engine, against the fastest peer.
+OVER_ALL_PEERS = {"mlp": 1.25, "dcgan": 1.25, "digits": 1.1}
+PEERS = ("Keras, plain", "Keras, xla", "PyTorch", "JAX")
 # Steps between evaluations and checkpoints. The demo's turn holds its due share of them.
 PERIOD = 500
 TURN_STEPS = {"mlp": 10, "dcgan": 10, "digits": PERIOD}
@@ -28,10 +33,10 @@ LONG_LEASE = {"GRADRAIL_LEASE_SECONDS": "600"}
 PEER_SECONDS, SETTLING_SECONDS = 1.0, 0.6
 
 
-def start(stack, python, module, *arguments, cwd=None):
+def start(stack, python, module, *arguments, **more):
     command = [python, "-m", f"benchmarks.speed.{module}", *arguments]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    process = stack.enter_context(subprocess.Popen(command, text=True, cwd=cwd, **pipes))
+    process = stack.enter_context(subprocess.Popen(command, text=True, **more, **pipes))
     stack.callback(process.kill)
     assert process.stdout.readline(), f"{' '.join(command)} failed"
     return process
@@ -75,13 +80,16 @@ def of_a_trainer(processes, progress, turn_steps):
 
 def without_the_service(stack, name, precision="float32", *more, checkout=None):
     python = f"{checkout}/.venv/bin/python" if checkout else sys.executable
-    process = start(stack, python, "bare", name, precision, *more, cwd=checkout)
+    pages = {} if checkout or "huge_pages" in more else HUGE_PAGES  # as a worker has them
+    process = start(
+        stack, python, "bare", name, precision, *more, cwd=checkout, env=os.environ | pages
+    )
     progress = (tuple(map(float, line.split())) for line in process.stdout)
     return of_a_trainer([psutil.Process(process.pid)], progress, TURN_STEPS[name])
 
 
-def through_the_service(stack, cluster, spec, turn_steps):
-    client, worker = cluster.client, cluster.start_worker("--allow-code")
+def through_the_service(stack, cluster, spec, turn_steps, engine=ENGINE):
+    client, worker = cluster.client, cluster.start_worker("--allow-code", "--engine", engine)
     job = client.submit(spec)
     stack.callback(worker.kill)
     stack.callback(client.cancel, job)
@@ -118,14 +126,15 @@ def speed(cluster, name):
     has_bfloat16 = bfloat16_goal and cpu_has_bfloat16()
     cluster.start_server(**LONG_LEASE)
 
-    def served(precision):
+    def served(precision, engine="tensorflow"):
         spec = bare.spec_of(name, precision, cluster.folder)
-        return through_the_service(stack, cluster, spec, TURN_STEPS[name])
+        return through_the_service(stack, cluster, spec, TURN_STEPS[name], engine)
 
     with ExitStack() as stack:
         rates = {
             "bare trainer": without_the_service(stack, name),
             "Gradrail": served("float32"),
+            "Gradrail on JAX": served("float32", "jax"),
             "Keras, plain": of_a_peer(stack, sys.executable, "keras_peer", name, "plain"),
             "Keras, xla": of_a_peer(stack, sys.executable, "keras_peer", name, "xla"),
             "PyTorch": of_a_peer(stack, peer(), "torch_peer", name),
@@ -136,6 +145,7 @@ def speed(cluster, name):
         kinds = ["float32", "bfloat16"] if has_bfloat16 else ["float32"]
         matmuls = {f"{kind} matmul": matmul_rate(kind) for kind in kinds}
         found = take_turns(rates | matmuls, ROUNDS)
+    print(" ", processor()[0])
     for who in rates:
         judge(f"{who}, ms a step", spread([1000 / value for value in found[who]]))
     for what in matmuls:
@@ -151,6 +161,27 @@ def speed(cluster, name):
         )
     needed = [rate * work.flops() for rate in ours]
     ratio(f"{name} / float32 matmul", needed, found["float32 matmul"], 0.8)
+
+    on_jax = found["Gradrail on JAX"]
+    for who in PEERS:
+        ratio(f"{name} on JAX / {who}", on_jax, found[who], 0.95 if who == "JAX" else None)
+    ratio(
+        f"{name} on JAX / float32 matmul",
+        [it * work.flops() for it in on_jax],
+        found["float32 matmul"],
+    )
+    better, fastest = (
+        max(names, key=lambda who: statistics.median(found[who]))
+        for names in (("Gradrail", "Gradrail on JAX"), PEERS)
+    )
+    ratio(
+        f"{name}, {better} / the fastest peer, {fastest}",
+        found[better],
+        found[fastest],
+        OVER_ALL_PEERS[name],
+    )
+    for who in ("Gradrail", "Gradrail on JAX"):
+        judge(f"{who}, examples a second", spread([it * work.examples for it in found[who]]))
 
 
 def memory(cluster):

@@ -23,6 +23,11 @@ class Work(NamedTuple):
         """Values change no timing, so long as they are finite."""
         return np.random.default_rng(0).uniform(-1, 1, (2048, *self.shape)).astype(np.float32)
 
+    @property
+    def examples(self):
+        """The real examples in one step."""
+        return CRITIC_STEPS * self.batch
+
     def flops(self):
         """Counts the operations of the matrix multiplications that one step needs."""
         size, width = int(np.prod(self.shape)), self.width

@@ -7,8 +7,9 @@ import pytest
 
 from gradrail import GradrailError
 from gradrail.trainer.check.job import JobUnderCheck
-from gradrail.trainer.check.tpu import compile_on, lower
-from gradrail.trainer.engines.tensorflow.tpu_compiler import shortage
+from gradrail.trainer.check.tpu import compile_on
+from gradrail.trainer.engines.tensorflow.tpu_compiler import lower
+from gradrail.trainer.engines.tpu_topologies import shortage
 from tests.support.jobs import JOBS, TOO_LARGE, order_for
 
 jax.config.update("jax_num_cpu_devices", 4)
@@ -23,7 +24,8 @@ def test_the_step_lowers_to_stablehlo_that_jax_compiles(name, tmp_path):
 
 
 def test_each_update_has_one_all_reduce_and_the_penalty_is_in_float32(tmp_path):
-    lines = lower(JobUnderCheck(order_for(tmp_path, JOBS["bfloat16"])), 4).splitlines()
+    job = JobUnderCheck(order_for(tmp_path, JOBS["bfloat16"]))
+    lines = lower(job.task, job.spec, job.inputs(1, rows=1), job.batch_rows, 4).splitlines()
 
     def having(operation):
         return [line for line in lines if f"stablehlo.{operation}" in line]

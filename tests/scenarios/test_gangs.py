@@ -4,12 +4,19 @@ import numpy as np
 import pytest
 
 from tests.support import architectures
-from tests.support.cluster import is_gone, trainers
-from tests.support.specs import AGREEMENT, ENDLESS, tiny, tiny_classifier
+from tests.support.cluster import ENGINE, is_gone, trainers
+from tests.support.programs import assert_isolated
+from tests.support.specs import AGREEMENT, ENDLESS, tiny, tiny_classifier, untimed
 from tests.support.training import Run
 from tests.support.waiting import eventually
 
 PAIR = {"hosts": 2}
+
+
+@pytest.fixture(autouse=True)
+def _jax_is_isolated():
+    if ENGINE == "jax":
+        assert_isolated()
 
 
 def test_two_workers_match_one_replica_and_are_cancelled_together(cluster, tmp_path):
@@ -65,3 +72,27 @@ def test_a_gang_runs_uploaded_code_with_batch_normalisation_over_both_hosts(clus
     assert (shared.state, shared.attempt) == ("succeeded", 1), shared.reason
     for name in ("model/loss", "model/grad_norm", "eval/loss"):
         assert shared.latest[name] == pytest.approx(alone.latest[name], rel=1e-4)
+
+
+@pytest.mark.skipif(ENGINE != "jax", reason="only JAX shards")
+def test_a_sharded_gang_that_loses_either_worker_goes_on_bit_for_bit(cluster, tmp_path):
+    client = cluster.start_server()
+    workers = {name: cluster.start_worker("--name", name) for name in "ab"}
+    spec = tiny_classifier(**AGREEMENT, model={"architecture": "mlp"}, checkpoints={"every": 20})
+    sharded = {"resources": PAIR | {"replicas": 4, "sharding": "full"}}
+    job = client.submit(spec | sharded | {"steps": ENDLESS})
+    for attempt, rank in ((1, 1), (2, 0)):
+        now = cluster.reach(job, client.show(job).step + 50, attempt)
+        name = next(it.name for it in client.workers() if it.id == now.workers[rank])
+        workers[name].kill()
+        workers[name + "2"] = cluster.start_worker("--name", name + "2")
+    last = cluster.reach(job, now.step + 100, 3).step
+    client.wait(client.cancel(job))
+    assert client.show(job).attempt == 3
+    assert not [it for it in client.alerts(job) if "read its log" in it.message]
+
+    calm = client.wait(client.submit(spec | sharded | {"steps": last}))
+    found, expected = (untimed(client.metrics(it))[: last - 50] for it in (job, calm))
+    assert (len(found), found) == (last - 50, expected)
+    alone = Run(spec, tmp_path / "alone").column("model/loss")
+    np.testing.assert_allclose([float(it["model/loss"]) for it in found[:10]], alone, rtol=1e-4)

@@ -4,8 +4,6 @@ import csv
 import json
 
 from gradrail._checks import CheckOrder
-from gradrail._cli.checking import resolve
-from gradrail._cli.options import load_spec
 
 from .data import people, verses
 from .specs import tiny, tiny_classifier, tiny_language_model, tiny_tabular
@@ -46,6 +44,10 @@ def write_job(folder, spec):
 
 def order_for(folder, spec, **more):
     """What `gradrail check` would hand to its trainer process."""
+    # The conformance suite uses this module where the CLI's packages are not installed.
+    from gradrail._cli.checking import resolve
+    from gradrail._cli.options import load_spec
+
     order = CheckOrder(spec={}, folder=folder, **more)
     resolve(order, load_spec(write_job(folder, spec), None))
     return order

@@ -1,8 +1,10 @@
 """Drives the trainer as a library."""
 
+import os
 import shutil
 
 import numpy as np
+import pytest
 import safetensors.numpy
 
 from gradrail._accounting import open_ledger
@@ -15,7 +17,17 @@ from gradrail.trainer.checkpoints import format2
 from gradrail.trainer.engines import load_backend
 from gradrail.trainer.loop.train import BLOCK_SECONDS, train
 
+from .cluster import ENGINE
+
+# `benchmarks.device` sets this, to run the conformance suite on a GPU or TPU.
+ACCELERATOR = os.environ.get("ACCELERATOR", "cpu")
 load_backend().split_cpu(8)  # before any test's first operation
+tensorflow_only = pytest.mark.skipif(ENGINE != "tensorflow", reason="it is about TensorFlow")
+
+
+def require_replicas(count):
+    if ACCELERATOR != "cpu" and load_backend().probe(ACCELERATOR, None).count < count:
+        pytest.skip(f"it needs {count} devices")
 
 
 class Run:
@@ -56,7 +68,8 @@ class Run:
             settled, assignment["ledger"] = open_ledger(parse_spec(spec))
             self.spec = spec = settled.model_dump(mode="json")
         self.ledger = assignment.get("ledger")
-        job = Assignment(spec=spec, start=start, **assignment)
+        job = Assignment(spec=spec, start=start, **{"accelerator": ACCELERATOR} | assignment)
+        require_replicas(job.replicas)
         self.messages = list(train(job, folder, commands, block_seconds, worker_config))
         self.ending = self.messages[-1]
         self.steps = [step for block in self.of("block") for step in blocks.steps(block)]

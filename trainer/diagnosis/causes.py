@@ -53,7 +53,10 @@ class Case(NamedTuple):
 
 
 class Diagnostician:
-    def __init__(self, task: Task, spec: Spec, replicas: int, compile: Callable[..., Any]) -> None:
+    def __init__(
+        self, task: Task, spec: Spec, replicas: int, compile: Callable[..., Any], tap: layers.Tap
+    ) -> None:
+        self._tap = tap
         self._task, self._probe = task, Probe(task, spec, replicas, compile)
         self._sees_data = next(iter(task.updates_per_step))
 
@@ -166,7 +169,7 @@ class Diagnostician:
     def _origin(self, case: Case, update: Update, worst_first: Array) -> layers.Passage | None:
         some = rows_of(update.examples, sorted(worst_first[: self._probe.rows_at_once]))
         given = update.network, update.variables, some, case.step.hyperparams
-        with self._task.plain_layers(), layers.watching(self._task.networks) as passages:
+        with self._task.plain_layers(), layers.watching(self._task.networks, self._tap) as passages:
             self._probe.prepare(case.step)  # this is where a generator makes the critic's fakes
             self._probe.differentiate(*given)
         return layers.find_origin(passages)

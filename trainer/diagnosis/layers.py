@@ -15,6 +15,8 @@ from ..core.stateless import StatelessModel, named_layers, reported_layers
 
 # No sound layer multiplies the size of its values by this. Layer normalisation can reach 32.
 _BLOW_UP = 100
+# The engine's `Backend.tap`.
+Tap = Callable[[Tensor, Callable[[Tensor], None]], Tensor]
 
 
 class Passage(NamedTuple):
@@ -34,7 +36,7 @@ class Passage(NamedTuple):
 
 
 @contextmanager
-def watching(networks: Mapping[str, StatelessModel]) -> Iterator[list[Passage]]:
+def watching(networks: Mapping[str, StatelessModel], tap: Tap) -> Iterator[list[Passage]]:
     """Yields a list to which each uncompiled pass adds itself, an inner layer before its parent."""
     passages: list[Passage] = []
     layers = {
@@ -44,7 +46,7 @@ def watching(networks: Mapping[str, StatelessModel]) -> Iterator[list[Passage]]:
         if not isinstance(layer, keras.layers.InputLayer)
     }
     for layer, network, path in layers.values():
-        vars(layer)["call"] = _watched(layer.call, partial(Passage, network, path), passages)
+        vars(layer)["call"] = _watched(layer.call, partial(Passage, network, path), passages, tap)
     try:
         yield passages
     finally:
@@ -85,7 +87,7 @@ def _all_layers(networks: Mapping[str, StatelessModel]) -> list[keras.layers.Lay
 
 
 def _watched(
-    call: Callable[..., Any], passage: Callable[..., Passage], passages: list[Passage]
+    call: Callable[..., Any], passage: Callable[..., Passage], passages: list[Passage], tap: Tap
 ) -> Callable[..., Any]:
     def watched_call(*arguments: Any, **options: Any) -> Any:
         arriving = [0.0]  # the sizes of the gradients that have come back to this call's outputs
@@ -93,29 +95,26 @@ def _watched(
         def note_backward(size: float) -> None:
             passages.append(passage("backward", float(np.max(arriving)), size))
 
-        outputs = call(*_tapped(arguments, note_backward), **options)
+        outputs = call(*_tapped(arguments, tap, note_backward), **options)
         passages.append(passage("forward", _largest(arguments), _largest(outputs)))
-        return _tapped(outputs, arriving.append)
+        return _tapped(outputs, tap, arriving.append)
 
     return watched_call
 
 
-def _tapped(tensors: Any, note: Callable[[float], None]) -> Any:
+def _tapped(tensors: Any, tap: Tap, note: Callable[[float], None]) -> Any:
     """Returns the same values, which report the size of any gradient that flows back to them."""
 
-    @ops.custom_gradient  # type: ignore[untyped-decorator]
-    def tap(tensor: Tensor) -> tuple[Tensor, Callable[..., Tensor]]:
-        def backward(upstream: Tensor) -> Tensor:
-            note(_largest(upstream))
-            return upstream
+    def watch(gradient: Tensor) -> None:
+        note(_largest(gradient))
 
-        return tensor, backward
-
-    return tree.map_structure(lambda x: tap(x) if _is_float(x) else x, tensors)
+    return tree.map_structure(lambda x: tap(x, watch) if _is_float(x) else x, tensors)
 
 
 def _largest(tensors: Any) -> float:
-    floats = (ops.cast(x, "float32") for x in tree.flatten(tensors) if _is_float(x))
+    floats = (
+        ops.cast(ops.stop_gradient(x), "float32") for x in tree.flatten(tensors) if _is_float(x)
+    )
     return float(
         np.max([np.abs(ops.convert_to_numpy(x)).max(initial=0) for x in floats], initial=0)
     )

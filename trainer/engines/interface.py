@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from numpy.typing import NDArray
 
@@ -11,7 +11,7 @@ from gradrail._protocol import Gang, Pod, ProbeResult
 from gradrail._spec import Spec
 from gradrail._spec.job import Accelerator
 
-from ..core.state import State
+from ..core.state import State, Tensor
 
 if TYPE_CHECKING:
     from ..core.objective import Objective, StepRng
@@ -83,8 +83,6 @@ class Servable(NamedTuple):
 class Backend(ABC):
     """A framework, set up on the devices of one attempt."""
 
-    title: ClassVar[str]
-
     @abstractmethod
     def __init__(
         self,
@@ -134,6 +132,11 @@ class Backend(ABC):
         `xla` is for a small function that is called very often, with arguments of one shape. Any
         Keras weights that it reads may become constants, so pass those that will change.
         """
+
+    @staticmethod
+    @abstractmethod
+    def tap(tensor: Tensor, watch: Callable[[Tensor], None]) -> Tensor:
+        """Returns the tensor. An uncompiled backward pass calls `watch` with its gradient."""
 
     @staticmethod
     @abstractmethod

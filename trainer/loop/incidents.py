@@ -54,7 +54,9 @@ class Investigator:
     @cached_property
     def _diagnostician(self) -> Diagnostician:
         runner = self._runner
-        return Diagnostician(runner.task, self._spec, runner.replicas, runner.backend.compile)
+        return Diagnostician(
+            runner.task, self._spec, runner.replicas, runner.backend.compile, runner.backend.tap
+        )
 
     def _case(self, incident: Incident) -> Case:
         runner, steps = self._runner, range(incident.step, incident.step + 1)

@@ -18,18 +18,24 @@ _CREATED_AT = re.compile(r'File "([^"]+)", line (\d+), in (\S+)')
 _WITHOUT_XLA = "or set `xla: false`, with which a CPU or GPU can run it."
 # What an error's type and text may match, and what to do then.
 _REMEDIES = {
+    "named 'tensorflow'|(Tracer|ArrayImpl).* to a Tensor|tensorflow.*is not a valid JAX type": (
+        "Write it with `keras.ops`, or give the job `resources: {engine: tensorflow}`."
+    ),
     "ModuleNotFoundError": "Install that package where the worker runs. If the module is your own, "
     "give `code.path` the folder that holds both files.",
     "FileNotFoundError": "Only `code.path` travels with the job. Give it a folder that holds this "
     "file too, or use a path that the worker has.",
     "SystemExit": 'Move what a script would do under `if __name__ == "__main__":`.',
-    "as a Python `bool`|Iterating over a symbolic": "The step is compiled, so it cannot branch on "
-    "a tensor's value. Use `ops.where` or `ops.cond`.",
-    "symbolic .*numpy|'SymbolicTensor' object has no|not 'SymbolicTensor'": "The step is compiled, "
-    "so its tensors have no values that NumPy or Python could read. Use `keras.ops`.",
-    "Incompatible shapes|Dimensions must be equal|is incompatible with|Invalid input shape|"
-    "Input to reshape|size-incompatible": "Check the shapes there. `shape` is one example's, and "
-    "every tensor has the batch as its first axis.",
+    "TracerBoolConversionError|as a Python `bool`|Iterating over a symbolic": (
+        "The step is compiled, so it cannot branch on a tensor's value. Use `ops.where` or "
+        "`ops.cond`."
+    ),
+    "symbolic .*numpy|'SymbolicTensor' object has no|not 'SymbolicTensor'|no attribute 'numpy'|"
+    "Tracer.*ConversionError|ConcretizationTypeError": "The step is compiled, so its tensors have "
+    "no values that NumPy or Python could read. Use `keras.ops`.",
+    "[Ii]ncompatible shapes|Dimensions must be equal|is incompatible with|Invalid input shape|"
+    "Input to reshape|size-incompatible|cannot reshape|contracting dimensions": "Check the shapes "
+    "there. `shape` is one example's, and every tensor has the batch as its first axis.",
     "expected to be a .* tensor but is a|that does not match type": "Convert one of them with "
     "`ops.cast`.",
 }
@@ -83,6 +89,7 @@ def describe(error: BaseException) -> str:
     """Returns the error's type and its innermost message, as one sentence."""
     text = error.msg if isinstance(error, SyntaxError) else str(getattr(error, "message", error))
     text = next(iter(_BOLD.findall(text)), text)
+    text = text.partition("The error occurred while tracing")[0]  # JAX goes on about our own code
     text = " ".join(re.sub(r"\{\{.*?\}\}", "", text).split())[:_MAX_CHARACTERS].rstrip(".")
     return f"{type(error).__name__}: {text}.".encode(errors="replace").decode()
 

@@ -9,6 +9,7 @@ from gradrail.trainer.check.agreement import check_agreement
 from gradrail.trainer.engines.tensorflow import engine, step
 from tests.support.jobs import order_for
 from tests.support.specs import tiny_classifier
+from tests.support.training import tensorflow_only
 
 SPEC = tiny_classifier(model={"architecture": "mlp", "width": 8, "depth": 1})
 
@@ -25,6 +26,7 @@ def reduced(operation, share):
         (lambda share: reduced("sum", tf.clip_by_value(share, -0.01, 9)), "is not that on one"),
     ],
 )
+@tensorflow_only
 @pytest.mark.long
 def test_a_wrong_reduction_fails(all_reduce, problem, tmp_path, monkeypatch):
     monkeypatch.setattr(engine, "CompileTarget", partial(step.CompileTarget, all_reduce=all_reduce))

@@ -5,15 +5,15 @@ import math
 import numpy as np
 import pytest
 
+from gradrail._checks import CheckOrder
 from gradrail._protocol import WorkerConfig
 from gradrail._spec import parse_spec
 from gradrail.trainer.check.job import JobUnderCheck
 from gradrail.trainer.core.state import named_arrays
 from gradrail.trainer.engines import load_backend
 from tests.support import reference
-from tests.support.jobs import order_for
 from tests.support.specs import tiny, untimed
-from tests.support.training import Run, assert_runs_agree
+from tests.support.training import ACCELERATOR, Run, assert_runs_agree
 
 QUICK = ("mlp", "weight_clipping", "lstm", "private_cnn")
 
@@ -131,18 +131,19 @@ def test_layer_state_is_carried_and_frozen_weights_are_not_stored(alone):
 
 
 def test_a_dry_run_or_a_nan_on_one_replica_changes_nothing_on_any(tmp_path):
-    backend, spec = load_backend()("cpu", 3), tiny(clipping={"method": "tensor_norm"})
-    job = JobUnderCheck(order_for(tmp_path, spec))
+    replicas = 3 if ACCELERATOR == "cpu" else load_backend().probe(ACCELERATOR, None).count
+    backend, spec = load_backend()(ACCELERATOR, replicas), tiny(clipping={"method": "tensor_norm"})
+    job = JobUnderCheck(CheckOrder(spec=spec, folder=tmp_path))
     engine, inputs = backend.make_engine(job.task, job.spec, job.batch_rows), job.inputs(1)
 
     def states():
-        each = (named_arrays(engine.get_state(replica)) for replica in range(3))
+        each = (named_arrays(engine.get_state(replica)) for replica in range(replicas))
         return [{name: np.asarray(array).tobytes() for name, array in own} for own in each]
 
     engine.run(inputs)
     before, tried = states(), engine.dry_run(inputs)
     spoilt = inputs._replace(hyperparams={**inputs.hyperparams, "drill": np.float32([math.nan])})
     assert math.isnan(engine.run(spoilt)["critic"]["loss"][0, 0])
-    assert states() == before == [before[0]] * 3
+    assert states() == before == [before[0]] * replicas
     np.testing.assert_equal(engine.run(inputs), tried)
-    assert before != states() == [states()[0]] * 3
+    assert before != states() == [states()[0]] * replicas

@@ -12,7 +12,7 @@ from gradrail._spec import parse_spec
 from gradrail.trainer.engines.tensorflow import devices, tpu
 from gradrail.trainer.tasks.wgan.task import Wgan
 from tests.support.specs import tiny, untimed
-from tests.support.training import Run
+from tests.support.training import Run, tensorflow_only
 from tests.support.waiting import eventually
 
 # One run, with as much as possible going on, for several tests to look at and resume from.
@@ -178,6 +178,7 @@ def test_steps_go_on_during_an_evaluation_which_still_sees_its_own_step(run, tmp
     np.testing.assert_equal(slowed.state(60), run.state(60))
 
 
+@tensorflow_only
 @pytest.mark.parametrize("accelerator", ["tpu", "gpu"])
 def test_an_accelerators_run_stays_on_the_host_or_in_step(accelerator, tmp_path, monkeypatch):
     """On the CPU's strategy, with its second device standing in for a TPU's host."""

@@ -5,7 +5,6 @@ import sys
 
 import numpy as np
 import pytest
-import tensorflow as tf
 from PIL import Image
 
 from gradrail._orders import SampleOrder
@@ -87,7 +86,7 @@ def test_an_order_that_cannot_be_met_says_why(sample, name, count, label, messag
 def test_plain_keras_loads_the_model_and_takes_a_class_by_its_number(run):
     program = (
         "import sys, keras, numpy as np; model = keras.saving.load_model('model.keras');"
-        "dark, light = model([np.zeros((2, 4)), np.array([0, 1])]).numpy();"
+        "dark, light = np.array(model([np.zeros((2, 4)), np.array([0, 1])]));"
         "assert dark.mean() < 85 < 170 < light.mean(); assert 'gradrail' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], cwd=run.folder / "600", check=True)
@@ -107,7 +106,7 @@ def test_a_critic_that_has_learnt_the_training_set_by_heart_is_seen_to():
     known = {image.tobytes() for image in data.encoding.encode(data.examples[data.training], None)}
 
     def critic(images, labels):
-        return tf.constant([3.0 if image.tobytes() in known else 1.0 for image in images.numpy()])
+        return np.array([3.0 if it.tobytes() in known else 1.0 for it in np.array(images)])
 
     task = make_task(parse_spec(tiny()), data, None, load_backend().compile)
     metrics = task._reporter.evaluate(task.networks["generator"].initial, critic).metrics

@@ -38,7 +38,7 @@ def test_a_transformer_learns_any_script_and_goes_on_from_a_prompt(upload, tmp_p
     program = (
         "import sys, json, keras, numpy as np; model = keras.saving.load_model('model.keras');"
         "known = json.load(open('data.json', 'rb'))['vocabulary'];"
-        "logits = model(np.array([[known.index(c) for c in 'the ca']])).numpy();"
+        "logits = np.array(model(np.array([[known.index(c) for c in 'the ca']])));"
         "assert known[logits[0, -1].argmax()] == 't'; assert 'gradrail' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], cwd=folder, check=True)

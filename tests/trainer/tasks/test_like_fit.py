@@ -10,7 +10,7 @@ from gradrail._protocol import Assignment
 from gradrail.trainer.data.batches import Epochs
 from gradrail.trainer.loop.schedule import HyperparameterSchedule
 from tests.support import architectures
-from tests.support.training import Run
+from tests.support.training import Run, tensorflow_only
 
 BATCH = 16
 QUICK = ("regularised", "subclassed")
@@ -25,7 +25,9 @@ def case(kind, replicas):
     is_quick = kind in QUICK and replicas == 3
     is_in_ci = kind not in LARGE and (replicas == 1 or kind == "depthwise")
     mark = pytest.mark.long if is_in_ci else pytest.mark.soak
-    return pytest.param(kind, replicas, marks=() if is_quick else mark)
+    # On JAX, Keras's own `fit` drops what a layer assigns to a trainable weight. Gradrail keeps it.
+    only = [tensorflow_only] * (kind == "spectral")
+    return pytest.param(kind, replicas, marks=only if is_quick else [mark, *only])
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 
 from gradrail._spec.documents import merge
 from gradrail.trainer.failures import ending_for
-from tests.support.training import Run
+from tests.support.training import Run, tensorflow_only
 
 MODULE = """import keras
 import numpy as np
@@ -79,6 +79,7 @@ def test_a_mistake_is_explained(tmp_path, before, after, changes, message):
     assert re.search(message, found := message_for(code, tmp_path, changes)), found
 
 
+@tensorflow_only
 @pytest.mark.long
 def test_an_operation_that_xla_lacks_is_named_and_runs_without_xla(tmp_path):
     lacking = "outputs[:, 0] * tf.strings.to_number(tf.strings.as_string(inputs[:, 0]))"

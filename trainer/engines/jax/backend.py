@@ -17,6 +17,7 @@ from gradrail._spec import Spec
 from gradrail._spec.job import Accelerator
 
 from ...core.objective import Objective
+from ...core.state import Tensor
 from ...errors import InputError
 from ..interface import Backend, Servable, StepInputs
 from ..sizes import suits_one_thread
@@ -30,8 +31,6 @@ initializers.install()
 
 
 class JaxBackend(Backend):
-    title = "JAX"
-
     def __init__(
         self,
         accelerator: Accelerator,
@@ -92,6 +91,16 @@ class JaxBackend(Backend):
 
         compiled: Callable[..., Any] = jax.jit(without_side_effects)
         return compiled
+
+    @staticmethod
+    def tap(tensor: Tensor, watch: Callable[[Tensor], None]) -> Tensor:
+        def backward(_: None, upstream: Tensor) -> tuple[Tensor]:
+            watch(upstream)
+            return (upstream,)
+
+        same = jax.custom_vjp(lambda it: it)
+        same.defvjp(lambda it: (same(it), None), backward)
+        return same(tensor)
 
     @staticmethod
     def compile_step(

@@ -93,7 +93,7 @@ def _dealt(rows: Tensor, count: int, size: int, padding: str = "edge") -> Tensor
 
 
 def mean_gradients(
-    loss: Loss, examples: Inputs, loss_factors: Tensor, splitting: Splitting
+    loss: Loss, examples: Inputs, loss_factors: Tensor, splitting: Splitting, *, is_sharded: bool
 ) -> BatchGradient:
     """Returns the batch's mean gradient and mean metrics.
 
@@ -106,6 +106,13 @@ def mean_gradients(
         means = {name: jnp.sum(values * weights) for name, values in per_example.items()}
         means["loss"] = jnp.sum(per_example["loss"] * (weights * factors))
         return means["loss"], (OrderedDict(means), left)  # JAX would sort a plain one
+
+    if is_sharded:
+        # This recomputes nothing. But the backward pass gathers each weight again, so that the
+        # forward pass need not keep them all.
+        weighted_loss = jax.checkpoint(
+            weighted_loss, policy=jax.checkpoint_policies.everything_saveable
+        )
 
     def gradients_of(examples: Inputs, factors: Tensor) -> tuple[Any, Any]:
         found, (means, left) = jax.grad(weighted_loss, has_aux=True)(loss.params, examples, factors)

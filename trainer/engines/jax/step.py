@@ -134,7 +134,9 @@ class GlobalStep:
         is_drilled = np.arange(self._batch_rows) < self._rows_of_a_replica
         factors = jnp.where(is_drilled, loss.hyperparams["drill"], 1.0)
         with rematerializing(self._objective, self._spec, lambda part: jax.checkpoint(part)()):
-            return gradients.mean_gradients(loss, examples, factors, self._splitting)
+            return gradients.mean_gradients(
+                loss, examples, factors, self._splitting, is_sharded=self.placement.shards_state
+            )
 
 
 def _with_bounded_counts(state: NetworkState) -> NetworkState:

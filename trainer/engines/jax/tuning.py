@@ -31,7 +31,10 @@ _ON_CPU = {
 def compiler_options(spec: Spec, placement: Placement, variant: str | None) -> dict[str, Any]:
     if not placement.on_cpu:
         return {"xla_gpu_deterministic_ops": True} if spec.deterministic else {}
-    return _ON_CPU | ({"xla_cpu_experimental_ynn_fusion_type": ""} if variant == "eigen" else {})
+    options = _ON_CPU | ({"xla_cpu_experimental_ynn_fusion_type": ""} if variant == "eigen" else {})
+    if placement.shards_state:  # one sum of all the gradients would need them whole at once
+        options["xla_disable_hlo_passes"] = "cse_barrier_expander,cpu-all-reduce-combiner"
+    return options
 
 
 def faster_layers(

@@ -20,8 +20,6 @@ from .engine import TensorFlowEngine
 
 
 class TensorFlowBackend(Backend):
-    title = "TensorFlow"
-
     def __init__(
         self,
         accelerator: Accelerator,
@@ -80,6 +78,14 @@ class TensorFlowBackend(Backend):
         jit = (xla and devices.cpu_has_xla()) or None
         compiled: Callable[..., Any] = tf.function(function, jit_compile=jit, autograph=False)
         return compiled
+
+    @staticmethod
+    def tap(tensor: tf.Tensor, watch: Callable[[tf.Tensor], None]) -> tf.Tensor:
+        def backward(upstream: tf.Tensor) -> tf.Tensor:
+            watch(upstream)
+            return upstream
+
+        return tf.custom_gradient(lambda same: (same, backward))(tensor)
 
     compile_step = staticmethod(tpu_compiler.compile_step)
 

@@ -31,7 +31,8 @@ def checkpoint(function: Callable[[], list[tf.Tensor]]) -> list[tf.Tensor]:
             with tf.GradientTape(watch_accessed_variables=False) as tape:
                 tape.watch(again := [it + tf.cast(zero, it.dtype) for it in floats])
                 repeated = run(again)
-            return tape.gradient([repeated[n] for n in places], again, arriving, "zero")
+            found = tape.gradient([repeated[n] for n in places], again, arriving, "zero")
+            return [*map(tf.ensure_shape, found, (it.shape for it in floats))]
 
         return (outputs := run([*map(tf.stop_gradient, floats)])), backward
 
