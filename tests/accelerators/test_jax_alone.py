@@ -27,7 +27,7 @@ with Cluster(tempfile.mkdtemp(dir=".")) as cluster:
 def test_a_worker_trains_recovers_samples_and_explains_with_no_tensorflow(cluster, tmp_path):
     assert not find_spec("tensorflow")
     client = cluster.start_server()
-    worker = cluster.start_worker(GRADRAIL_ENGINE="")
+    worker = cluster.start_worker(GRADRAIL_ENGINE=None)
     spec = tiny(steps=ENDLESS, checkpoints={"every": 50, "keep": 100}, eval={"every": 10**6})
     job = client.submit(spec)
     first = cluster.reach(job, 120).step

@@ -20,7 +20,8 @@ ENGINE = os.environ.get("KERAS_BACKEND", "tensorflow")
 
 def environment(**variables):
     kept = {k: v for k, v in os.environ.items() if not k.startswith("GRADRAIL_")}
-    return kept | {"GRADRAIL_ENGINE": ENGINE} | variables
+    found = kept | {"GRADRAIL_ENGINE": ENGINE} | variables
+    return {name: value for name, value in found.items() if value is not None}
 
 
 def is_gone(process):

@@ -67,6 +67,7 @@ class JaxEngine(Engine):
         for batches, key, scalars in each_step(inputs, is_dry=is_dry):
             if self._placement.replicas > 1:
                 batches = {n: put(it, self._placement.of_batches(it)) for n, it in batches.items()}
+                key, scalars = (put(it, self._placement.whole) for it in (key, scalars))
             arguments = self._state, self._frozen, batches, key, scalars
             if not self._compiled:
                 traced = trace(self._step, inputs.hyperparams, *arguments)
@@ -100,7 +101,7 @@ class JaxEngine(Engine):
             )
 
     def replica_losses(self, inputs: StepInputs) -> list[dict[str, float]]:
-        first = jax.tree.map(lambda rows: rows[0], inputs)
+        first = jax.tree.map(lambda rows: put(rows[0], self._placement.whole), inputs)
         compute = jax.jit(self._step.replica_losses, out_shardings=self._placement.whole)
         found = jax.device_get(compute(self._state, self._frozen, first))
         replicas = range(self._placement.replicas)
