@@ -82,9 +82,12 @@ def least_memory(spec: Spec) -> int:
     examples = math.ceil(spec.batch_size / spec.resources.hosts)
     # A private network's examples are taken a few at a time.
     examples = 1 if spec.privacy else min(examples, spec.micro_batch_size or examples)
+    activations = _activations(spec)
+    if spec.remat:  # one level's are still needed at once
+        activations //= getattr(spec.model, "depth", None) or 1
     value_bytes = 2 if spec.precision == "bfloat16" else 4
     hosts = spec.resources.hosts if spec.resources.sharding == "full" else 1
-    return 2 * _state_bytes(spec) // hosts + examples * _activations(spec) * value_bytes
+    return 2 * _state_bytes(spec) // hosts + examples * activations * value_bytes
 
 
 def least_checkpoint(spec: Spec) -> int:

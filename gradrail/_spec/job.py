@@ -61,6 +61,14 @@ class Resources(Section):
         return self
 
 
+def engine_needed(spec: Mapping[str, Any]) -> EngineName | None:
+    """Does what `JobSpec.engine` does, for a resolved spec that any release has stored."""
+    resources = Resources(**spec["resources"])
+    if resources.needs_jax:
+        return "jax"
+    return resources.engine or (None if spec.get("xla", True) else "tensorflow")
+
+
 class Checkpoints(Section):
     """When the job saves its state, model and samples."""
 
@@ -237,9 +245,7 @@ class JobSpec(Section):
     @property
     def engine(self) -> EngineName | None:
         """Returns the engine that the job names or needs, or None if any will do."""
-        if self.resources.needs_jax:
-            return "jax"
-        return self.resources.engine or (None if self.xla else "tensorflow")
+        return engine_needed({"resources": dict(self.resources), "xla": self.xla})
 
     @property
     def is_labelled(self) -> bool:

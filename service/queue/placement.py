@@ -5,8 +5,9 @@ from collections import defaultdict
 from sqlalchemy import ColumnElement, and_, func, or_, select, true, union_all
 from sqlalchemy.orm import Session
 
-from gradrail._spec import needs, parse_spec
+from gradrail._spec import needs
 from gradrail._spec.data import as_folder
+from gradrail._spec.job import engine_needed
 from gradrail.errors import FieldProblem
 
 from ..context import Service
@@ -144,7 +145,7 @@ def why_waiting(job: JobRow, workers: Fleet, gangs: Reservations, now: float) ->
     if lack := unprovided(job.network, job.uri, [worker for worker, _ in workers]):
         return "no_matching_worker", f"For `{lack.field}`, {lack.message}"
     if job.engine and all(worker.engine != job.engine for worker, _ in workers):
-        why = "which it needs" if parse_spec(job.spec).engine else "on which it began"
+        why = "which it needs" if engine_needed(job.spec) else "on which it began"
         return "no_matching_worker", (
             f"No connected worker has the engine {job.engine}, {why}. Start one with `gradrail "
             f"worker --engine {job.engine}`."

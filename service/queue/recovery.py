@@ -6,8 +6,8 @@ A job that is not running is always at its newest checkpoint, and starts from th
 from typing import Literal
 
 from gradrail._protocol import Ended
-from gradrail._spec import parse_spec
 from gradrail._spec.data import MAX_EXCLUDED
+from gradrail._spec.job import engine_needed
 
 from ..context import Service, Transaction, find_job
 from ..storage.tables import CheckpointRow, JobRow
@@ -42,7 +42,7 @@ def release(tx: Transaction, job: JobRow, code: str, reason: str) -> None:
     """Ends the attempt. The job keeps its place in the queue, unless a pause was asked for."""
     go_back(tx, job, newest := checkpoints.newest(checkpoints.current(tx.session, job)), reason)
     if not newest:  # nothing ties it to the engine of a worker that could not begin it
-        job.engine = parse_spec(job.spec).engine
+        job.engine = engine_needed(job.spec)
     if job.stop_for == "pause":
         states.move(tx, job, "paused", "paused", f"Paused at step {job.step}.")
     else:

@@ -37,7 +37,7 @@ def check_agreement(order: CheckOrder) -> Agreement:
         load_backend()(order.accelerator, replicas, pod=order.worker_config.pod)
         for replicas in (order.replicas, 1)
     )
-    job = JobUnderCheck(order)
+    job = JobUnderCheck(order, every)
     engine = every.make_engine(job.task, job.spec, job.batch_rows)
     step_ms, finite = _time_steps(engine, job)
     peak = every.peak_bytes()

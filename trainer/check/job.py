@@ -5,7 +5,7 @@ from gradrail._protocol import Assignment, Ledger
 
 from ..data.sources import Precedent, load_for_job
 from ..engines import load_backend
-from ..engines.interface import StepInputs
+from ..engines.interface import Backend, StepInputs
 from ..loop.feed import InputFeed
 from ..loop.schedule import HyperparameterSchedule
 from ..tasks import make_task
@@ -13,7 +13,7 @@ from ..user_code.loading import load_module
 
 
 class JobUnderCheck:
-    def __init__(self, order: CheckOrder) -> None:
+    def __init__(self, order: CheckOrder, backend: Backend | None = None) -> None:
         self._schedule = HyperparameterSchedule(Assignment(spec=order.spec, drill=False))
         self.spec = spec = self._schedule.initial
         given = spec, order.worker_config, order.folder, order.filenames
@@ -24,6 +24,8 @@ class JobUnderCheck:
 
             self.ledger = open_ledger(spec)[1]
         data = load_for_job(*given, module, Precedent(ledger=self.ledger))
+        if backend:
+            backend.configure(spec, data.shape)
         self.task = make_task(spec, data, module, load_backend().compile)
         self.batch_rows = InputFeed(self.task, self._schedule, self.ledger).batch_rows
 

@@ -1,13 +1,16 @@
 """Replays the steps at which something went wrong, and has them diagnosed."""
 
+import math
 import traceback
 from collections.abc import Callable
 from functools import cached_property, partial
 
 import numpy as np
+import psutil
 
 from gradrail.resources import Diagnosis
 
+from ..core.state import named_arrays
 from ..data.batches import encode_batches
 from ..diagnosis import wording
 from ..diagnosis.causes import Case, Diagnostician, Incident
@@ -15,6 +18,8 @@ from ..diagnosis.probe import Step
 from ..failures import summary
 from .runner import StepRunner
 
+# Uncompiled, an update holds about six float32 copies of the state at once.
+_BYTES_FOR_A_VALUE = 24
 _WEIGHED_STRAYS = 16
 
 
@@ -30,6 +35,8 @@ class Investigator:
             found.message = wording.drill(step)
         elif self._spec.privacy:
             found.cause, found.message = "optimization", wording.private_step(step)
+        elif not self._fits_this_host():
+            found.message = f"Step {step} is not taken apart, as one host cannot hold the state."
         else:
             with runner.rewound_to(step - 1):
                 return _attempted(partial(self.diagnose_next_step, incident), found)
@@ -42,14 +49,23 @@ class Investigator:
     def weigh_strays(self, message: str) -> Diagnosis:
         """Shows what the far-out examples would do to step 1, if they were not capped."""
         task = self._runner.task
+        found = Diagnosis(step=0, network=self._spec.networks[0], cause="data", message=message)
+        if not self._fits_this_host():
+            return found
         case = self._case(Incident(1, self._spec.networks[0], {}, "none"))
         strays = task.data.strays[: min(_WEIGHED_STRAYS, self._spec.batch_size)]
         case.indices[0, : len(strays)] = strays
         batches = encode_batches(task.data.uncapped(), case.indices, np.random.default_rng(0))
         case = case._replace(step=case.step._replace(batches=batches))
-        found = Diagnosis(step=0, network=self._spec.networks[0], cause="data", message="")
         found = _attempted(partial(self._diagnostician.weigh_strays, case, len(strays)), found)
         return found.model_copy(update={"message": message})
+
+    def _fits_this_host(self) -> bool:
+        """A diagnosis is not sharded, and must not get a sharded job killed for lack of memory."""
+        if not (engine := self._runner.engine).is_sharded:
+            return True
+        values = sum(math.prod(array.shape) for _, array in named_arrays(engine.get_state()))
+        return bool(_BYTES_FOR_A_VALUE * values < psutil.virtual_memory().available)
 
     @cached_property
     def _diagnostician(self) -> Diagnostician:

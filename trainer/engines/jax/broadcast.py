@@ -48,9 +48,14 @@ class Broadcaster:
         raise HostLost
 
 
+def is_loopback(host: str) -> bool:
+    """A gang on loopback listens only there. Other addresses may be translated on their way."""
+    return host in ("localhost", "::1") or host.startswith("127.")
+
+
 def _accept(host: str, port: int, secret: bytes) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    with socket.create_server(("", port), family=family) as server:
+    with socket.create_server((host if is_loopback(host) else "", port), family=family) as server:
         while True:
             connection, _ = server.accept()
             connection.settimeout(5)

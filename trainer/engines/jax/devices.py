@@ -12,6 +12,7 @@ from gradrail._spec.job import Accelerator
 
 from ...errors import DeviceError
 from ...failures import summary
+from .broadcast import is_loopback
 from .internals import listen_for_cpu_peers_on
 
 # The server notices a lost host, and a hung trainer is restarted. JAX's and XLA's own timeouts
@@ -69,6 +70,7 @@ def _join(gang: Gang, *, on_cpu: bool) -> None:
     jax.config.update("jax_enable_preemption_service", False)  # it would take over SIGTERM
     jax.distributed.initialize(
         coordinator_address=gang.addresses[0],
+        coordinator_bind_address=gang.addresses[0] if is_loopback(hosts[0]) else None,
         num_processes=len(hosts),
         process_id=gang.rank,
         cluster_detection_method="deactivate",

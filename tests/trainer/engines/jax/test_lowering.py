@@ -8,6 +8,7 @@ from gradrail.trainer.check.job import JobUnderCheck
 from gradrail.trainer.check.tpu import compile_on
 from gradrail.trainer.engines.jax import program
 from gradrail.trainer.engines.jax.sharding import Placement
+from gradrail.trainer.engines.jax.tuning import compiler_options
 from gradrail.trainer.failures import ending_for
 from tests.support.jobs import JOBS, TOO_LARGE, order_for
 
@@ -32,6 +33,10 @@ def test_a_sharded_step_lowers_for_accelerators(name, tmp_path, monkeypatch):
         assert "mhlo.num_partitions = 4" in lines[0]
         assert not [it for it in lines if "tensor<?" in it or "callback" in it or "xf64>" in it]
     if name == "bfloat16":
+        exact = job.spec.model_copy(update={"deterministic": True})
+        options = compiler_options(exact, OnAnAccelerator(jax.devices(), exact), None)
+        assert options
+        jax.jit(abs).lower(1.0).compile(options)  # XLA refuses an option that it does not know
         assert {"xbf16>" in it for it in lines if "stablehlo.convolution" in it} == {True}
         assert {"bf16" in it for it in lines if "stablehlo.sqrt" in it} == {False}
 

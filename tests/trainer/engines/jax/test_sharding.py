@@ -4,11 +4,14 @@ import math
 import tracemalloc
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import numpy as np
+import psutil
 import pytest
 
+from gradrail._protocol import Tuning
 from gradrail._spec.documents import merge
 from gradrail.trainer.check.job import JobUnderCheck
 from gradrail.trainer.checkpoints import format2
@@ -121,3 +124,18 @@ def test_a_count_past_32_bits_stays_at_its_limit(tmp_path):
     )
     assert not engine.run(job.inputs(3))["model"]["fault"].any()
     assert engine.get_state()["model"].optimizer_updates == MAX_COUNT + 1
+
+
+@long
+@pytest.mark.parametrize(
+    ("free", "words"), [(2**40, "learning rate"), (1000, "cannot hold the state")]
+)
+def test_an_incident_is_diagnosed_only_if_one_host_has_the_memory(
+    free, words, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=free))
+    wreck = Tuning(number=1, step=3, patch={"optimizer": {"learning_rate": 1e25}})
+    spec = tiny_classifier(**AGREEMENT | FULL, model={"architecture": "mlp", "width": 16})
+    run = Run(spec, tmp_path, replicas=2, tunings=[wreck])
+    assert run.ending.outcome == "diverged"
+    assert words in run.of("diagnosed")[-1].diagnosis.message
