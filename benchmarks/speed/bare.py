@@ -47,16 +47,15 @@ def spec_of(name, precision, folder):
 
 def switch_off(name):
     from gradrail.trainer.core import packing
-    from gradrail.trainer.engines import sizes
 
     tuning = import_module(f"gradrail.trainer.engines.{ENGINE}.tuning")
     match name:
         case "patches":
             tuning.convolutions._MAX_VALUES = 0
-        case "options":
-            tuning._ON_CPU.clear()
-        case "one_thread":
-            sizes._WORTH_TWO_THREADS = 0
+        case "barriers":
+            del tuning._ON_CPU["xla_disable_hlo_passes"]
+        case "small":
+            tuning._SMALL_PASS = 0
         case "huge_pages":
             pass  # `without_the_service` leaves them out
         case "convolutions":

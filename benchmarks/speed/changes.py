@@ -20,11 +20,7 @@ TUNINGS = {
     "digits": ["leaky_relu", "packing"],
 }
 if ENGINE == "jax":
-    TUNINGS = {
-        "mlp": ["options"],
-        "dcgan": ["patches", "options", "huge_pages"],
-        "digits": ["packing", "one_thread"],
-    }
+    TUNINGS = {"dcgan": ["patches", "barriers", "huge_pages"], "digits": ["small", "packing"]}
 
 
 def hand_tunings():

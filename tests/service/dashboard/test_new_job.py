@@ -24,7 +24,7 @@ def choose(page, url, worker):
 
     worker.claim()
     page.visit("/new")
-    with fulfilling(url, None, worker.info.id, WorkerConfig()):
+    with fulfilling(url, None, worker.info, WorkerConfig()):
         yield choose
 
 

@@ -3,7 +3,6 @@
 import resource
 import secrets
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,6 @@ from ...core.objective import Objective
 from ...core.state import Tensor
 from ...errors import InputError
 from ..interface import Backend, Servable, StepInputs
-from ..sizes import suits_one_thread
 from . import devices, initializers, tuning
 from .broadcast import Broadcaster
 from .engine import JaxEngine
@@ -38,29 +36,20 @@ class JaxBackend(Backend):
         gang: Gang | None = None,
         pod: Pod | None = None,
     ) -> None:
-        self._accelerator, self._broadcaster = accelerator, None
-        self._is_one_cpu = (accelerator, replicas) == ("cpu", 1)
-        if self._is_one_cpu:  # it is connected later, because that fixes the thread count
-            devices.split_cpu(1)
-        else:
-            self._devices = devices.connect(accelerator, replicas, gang)
+        self._accelerator, self._devices = accelerator, devices.connect(accelerator, replicas, gang)
+        self._broadcaster = None
         if gang:
             secret = broadcast_one_to_all(np.frombuffer(secrets.token_bytes(32), np.int32))
             self._broadcaster = Broadcaster(gang, np.asarray(secret).tobytes())
 
-    @cached_property
-    def _devices(self) -> list[Any]:
-        return devices.connect("cpu", 1)
-
     def configure(self, spec: Spec, example_shape: Sequence[int]) -> None:
-        if self._is_one_cpu and suits_one_thread(spec, example_shape):
-            devices.use_one_thread()
         # Sharded weights need not fit on one device, and a TPU compiles slowly for each new shape.
         if self._accelerator == "tpu" or spec.resources.sharding == "full":
             devices.keep_on_host()
 
     def variants(self, objective: Objective, spec: Spec) -> Sequence[str]:
-        return tuning.VARIANTS if self._is_one_cpu else ()
+        is_one_cpu = (self._accelerator, len(self._devices)) == ("cpu", 1)
+        return tuning.variants(objective, spec) if is_one_cpu else ()
 
     def make_engine(
         self, objective: Objective, spec: Spec, batch_rows: int, variant: str | None = None
@@ -107,7 +96,7 @@ class JaxBackend(Backend):
         objective: Objective, spec: Spec, inputs: StepInputs, batch_rows: int, cores: Sequence[Any]
     ) -> Any:
         traced = trace_without_state(objective, spec, inputs, batch_rows, cores)
-        options = tuning.compiler_options(spec, Placement(cores, spec), None)
+        options = tuning.compiler_options(objective, spec, Placement(cores, spec), None)
         return traced.lower().compile(options).memory_analysis()
 
     @staticmethod

@@ -30,12 +30,6 @@ def split_cpu(replicas: int) -> None:
             jax.config.update("jax_num_cpu_devices", replicas)
 
 
-def use_one_thread() -> None:
-    """Has each thread of Python compute by itself. Works only before JAX's first operation."""
-    os.environ.setdefault("PJRT_NPROC", "1")
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
-
-
 def connect(accelerator: Accelerator, replicas: int, gang: Gang | None = None) -> list[Any]:
     """Returns the replicas' devices, host by host. Call it before JAX's first operation."""
     try:

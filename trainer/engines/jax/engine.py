@@ -34,7 +34,7 @@ class JaxEngine(Engine):
     ) -> None:
         self._step, self._placement = GlobalStep(objective, spec, batch_rows, placement), placement
         self.is_sharded = placement.shards_state
-        self._options = tuning.compiler_options(spec, placement, variant)
+        self._options = tuning.compiler_options(objective, spec, placement, variant)
         first, self._frozen = {}, {}
         for name, model in objective.networks.items():
             params, frozen, layer_state = model.initial

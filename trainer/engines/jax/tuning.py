@@ -4,6 +4,7 @@ The networks are made of plain Keras layers. While a step is traced for a CPU, s
 are given another `call`. docs/speed.md says what each choice gains.
 """
 
+import math
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
@@ -18,23 +19,40 @@ from . import convolutions
 from .pooling import max_pool
 from .sharding import Placement
 
-# The libraries that XLA has for a CPU's matrix multiplications, the usual one first.
-VARIANTS = ("ynnpack", "eigen")
+# A pass over a batch with fewer multiplications than this is too small to share between threads.
+_SMALL_PASS = 5_000_000
 _ON_CPU = {
     # This pass would remove the barriers that `remat` and the convolutions rely on.
     "xla_disable_hlo_passes": "cse_barrier_expander",
-    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
     "xla_cpu_prefer_vector_width": 512,
 }
 
 
-def compiler_options(spec: Spec, placement: Placement, variant: str | None) -> dict[str, Any]:
+def variants(objective: Objective, spec: Spec) -> tuple[str, ...]:
+    """Returns the libraries that XLA has for a CPU's matrix multiplications, the usual one first."""
+    return ("eigen", "ynnpack") if _is_small(objective, spec) else ("ynnpack", "eigen")
+
+
+def compiler_options(
+    objective: Objective, spec: Spec, placement: Placement, variant: str | None
+) -> dict[str, Any]:
     if not placement.on_cpu:
         return {"xla_gpu_deterministic_ops": True} if spec.deterministic else {}
-    options = _ON_CPU | ({"xla_cpu_experimental_ynn_fusion_type": ""} if variant == "eigen" else {})
+    options = dict(_ON_CPU)
+    if (variant or variants(objective, spec)[0]) == "eigen":
+        options["xla_cpu_experimental_ynn_fusion_type"] = ""
+    if not _is_small(objective, spec):  # a small step's threads work on separate operations instead
+        options["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
     if placement.shards_state:  # one sum of all the gradients would need them whole at once
         options["xla_disable_hlo_passes"] = "cse_barrier_expander,cpu-all-reduce-combiner"
     return options
+
+
+def _is_small(objective: Objective, spec: Spec) -> bool:
+    """Only in a built-in MLP does each weight multiply once for each example."""
+    weights = (it.initial.params.values() for it in objective.networks.values())
+    largest = max(sum(math.prod(weight.shape) for weight in own) for own in weights)
+    return spec.model.architecture == "mlp" and largest * spec.batch_size < _SMALL_PASS
 
 
 def faster_layers(

@@ -14,13 +14,12 @@ import tensorflow as tf
 from keras.layers import BatchNormalization, Conv2D, Conv2DTranspose, LeakyReLU
 
 from gradrail._spec import Spec
-from gradrail._spec.networks import Dcgan
+from gradrail._spec.networks import Dcgan, Mlp
 
 from ...core.batch_share import current_share
 from ...core.example_rng import hashing_with
 from ...core.objective import Objective
 from ...core.stateless import named_layers, replaced_calls
-from ..sizes import suits_one_thread
 from . import convolutions
 from .internals import sums_in_order
 
@@ -28,6 +27,8 @@ from .internals import sums_in_order
 # uncompiled one, and `vectorized_map` computes each example's own gradient on any device.
 Runtime = Literal["onednn", "graph", "vectorized_map", "other"]
 UNCOMPILED: tuple[Runtime, ...] = ("onednn", "graph")
+# The multiplications in a pass over a batch at which two threads are as fast as one.
+_WORTH_TWO_THREADS = 5_000_000
 # XLA's compiled step is the usual one. Uncompiled, the matrix multiplications are oneDNN's.
 VARIANTS = ("xla", "onednn")
 
@@ -47,9 +48,12 @@ def layer_runtime(
 
 
 def limit_threads(spec: Spec, example_shape: Sequence[int]) -> None:
-    if suits_one_thread(spec, example_shape):
-        with suppress(RuntimeError):  # too late, if TensorFlow has already run something
-            tf.config.threading.set_intra_op_parallelism_threads(1)
+    """Gives a small MLP one thread, as sharing its multiplications takes longer than doing them."""
+    if isinstance(model := spec.model, Mlp):
+        weights = model.width * (math.prod(example_shape) + (model.depth - 1) * model.width)
+        if weights * spec.batch_size < _WORTH_TWO_THREADS:
+            with suppress(RuntimeError):  # too late, if TensorFlow has already run something
+                tf.config.threading.set_intra_op_parallelism_threads(1)
 
 
 @contextmanager

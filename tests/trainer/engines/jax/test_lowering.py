@@ -34,7 +34,7 @@ def test_a_sharded_step_lowers_for_accelerators(name, tmp_path, monkeypatch):
         assert not [it for it in lines if "tensor<?" in it or "callback" in it or "xf64>" in it]
     if name == "bfloat16":
         exact = job.spec.model_copy(update={"deterministic": True})
-        options = compiler_options(exact, OnAnAccelerator(jax.devices(), exact), None)
+        options = compiler_options(job.task, exact, OnAnAccelerator(jax.devices(), exact), None)
         assert options
         jax.jit(abs).lower(1.0).compile(options)  # XLA refuses an option that it does not know
         assert {"xbf16>" in it for it in lines if "stablehlo.convolution" in it} == {True}
