@@ -20,7 +20,7 @@ from .predicting import example
 from .real_files import Bench, main
 from .scores import score_adult, score_digits
 
-ROUNDS = 3
+ROUNDS = int(os.environ.get("ROUNDS", 3))
 
 
 def opacus(bench: Bench) -> None:

@@ -32,6 +32,8 @@ def variables(trainer_folder: Path, offer: Offer) -> dict[str, str]:
         own = {
             "JAX_COMPILATION_CACHE_DIR": folder,
             "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+            # Or the folder's name, which is new for each trainer, becomes part of every key.
+            "JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES": "none",
         }
         return {name: os.environ.get(name, value) for name, value in own.items()}
     flags = f'--tf_xla_persistent_cache_directory="{folder}" {os.environ.get("TF_XLA_FLAGS", "")}'

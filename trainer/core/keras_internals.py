@@ -17,6 +17,7 @@ from keras.src import backend
 from keras.src.backend.common import global_state
 from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
 from keras.src.backend.common.stateless_scope import get_stateless_scope
+from keras.src.utils import module_utils
 
 from .state import Tensor
 
@@ -133,6 +134,11 @@ def free_values(variables: Iterable[keras.Variable]) -> None:
     """
     for variable in variables:
         variable._value = None
+
+
+def do_without_tensorflow() -> None:
+    """On another backend, Keras imports an installed TensorFlow just to test for its types."""
+    module_utils.tensorflow._available = False
 
 
 def replace_seeded_draws(**functions: Callable[..., Tensor]) -> None:

@@ -15,6 +15,7 @@ from gradrail._protocol import Gang, Pod, ProbeResult
 from gradrail._spec import Spec
 from gradrail._spec.job import Accelerator
 
+from ...core.keras_internals import do_without_tensorflow
 from ...core.objective import Objective
 from ...core.state import Tensor
 from ...errors import InputError
@@ -43,6 +44,8 @@ class JaxBackend(Backend):
             self._broadcaster = Broadcaster(gang, np.asarray(secret).tobytes())
 
     def configure(self, spec: Spec, example_shape: Sequence[int]) -> None:
+        if not spec.custom:  # that import takes seconds
+            do_without_tensorflow()
         # Sharded weights need not fit on one device, and a TPU compiles slowly for each new shape.
         if self._accelerator == "tpu" or spec.resources.sharding == "full":
             devices.keep_on_host()

@@ -29,7 +29,7 @@ from .sharding import Placement
 
 Result = TypeVar("Result")
 # A CPU's cache holds about this many values of the examples' gradients.
-_CACHED_VALUES = 2**21
+_CACHED_VALUES = 2**20
 
 
 class Splitting(NamedTuple):

@@ -25,6 +25,8 @@ from .sharding import PaddedPacking, Placement
 
 # JAX counts in 32 bits. Long before this, a count has ceased to affect an update.
 MAX_COUNT = 2**31 - 2**20
+# On this engine, joining more weights than this into one vector costs more than it saves.
+_MAX_PACKED = 2**18
 
 
 class GlobalStep:
@@ -107,7 +109,8 @@ class GlobalStep:
     def _packing(self, weights: Arrays, clipping: Clipping | None = None) -> Packing:
         if self.placement.shards_state:
             return PaddedPacking(weights, self.placement.replicas)
-        return packing_for(weights, clipping) if clipping else Packing(weights)
+        plain = Packing(weights)
+        return packing_for(weights, clipping) if clipping and plain.size <= _MAX_PACKED else plain
 
     def _variables(self, state: State, frozen: Frozen) -> Variables:
         unpacked = {name: self.frozen_packings[name].unpack(own) for name, own in frozen.items()}

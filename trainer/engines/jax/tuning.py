@@ -5,6 +5,7 @@ are given another `call`. docs/speed.md says what each choice gains.
 """
 
 import math
+import os
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
@@ -21,6 +22,7 @@ from .sharding import Placement
 
 # A pass over a batch with fewer multiplications than this is too small to share between threads.
 _SMALL_PASS = 5_000_000
+_LEVEL = "xla_backend_optimization_level"
 _ON_CPU = {
     # This pass would remove the barriers that `remat` and the convolutions rely on.
     "xla_disable_hlo_passes": "cse_barrier_expander",
@@ -29,7 +31,7 @@ _ON_CPU = {
 
 
 def variants(objective: Objective, spec: Spec) -> tuple[str, ...]:
-    """Returns the libraries that XLA has for a CPU's matrix multiplications, the usual one first."""
+    """Returns XLA's libraries for a CPU's matrix multiplications, the usual one first."""
     return ("eigen", "ynnpack") if _is_small(objective, spec) else ("ynnpack", "eigen")
 
 
@@ -43,6 +45,8 @@ def compiler_options(
         options["xla_cpu_experimental_ynn_fusion_type"] = ""
     if not _is_small(objective, spec):  # a small step's threads work on separate operations instead
         options["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
+    elif _LEVEL not in os.environ.get("XLA_FLAGS", ""):  # it compiles sooner, and runs as fast
+        options[_LEVEL] = 1
     if placement.shards_state:  # one sum of all the gradients would need them whole at once
         options["xla_disable_hlo_passes"] = "cse_barrier_expander,cpu-all-reduce-combiner"
     return options
