@@ -35,7 +35,7 @@ _BUILDS = {
 }
 _INSTALL = 'In a new environment, run `pip install ".[tpu]"` in Gradrail\'s folder.'
 # JAX would take only three quarters of a GPU's memory. Its collectives need some outside that.
-_JAX_MEMORY = "XLA_PYTHON_CLIENT_MEM_FRACTION", "0.9"
+_JAX_MEMORY = {"XLA_CLIENT_MEM_FRACTION": "0.9"}
 
 
 @dataclass(frozen=True)
@@ -133,8 +133,8 @@ def _gpus(devices: str | None, engine: EngineName) -> Offer:
     # This numbers the GPUs as `nvidia-smi` does. CUDA's default order puts the fastest first.
     chosen = {"CUDA_VISIBLE_DEVICES": devices, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
     variables = chosen if devices else {}
-    if engine == "jax":
-        variables[_JAX_MEMORY[0]] = os.environ.get(*_JAX_MEMORY)
+    if engine == "jax" and not any(name.endswith("CLIENT_MEM_FRACTION") for name in os.environ):
+        variables |= _JAX_MEMORY
     offer = Offer("gpu", variables=variables, engine=engine)
     return _probed(offer) if shutil.which("nvidia-smi") else offer
 

@@ -18,10 +18,10 @@ _GENERATIONS = {
 }
 _V2_SUBSYSTEM = "0x004e"  # a v2 has the device id of a v3
 _GRIDS = {1: "1,1,1", 2: "1,2,1", 4: "2,2,1", 8: "2,4,1"}
-_SKIP_METADATA = "TPU_SKIP_MDS_QUERY"
+_SKIP_METADATA, _CHIPS = "TPU_SKIP_MDS_QUERY", "TPU_CHIPS_PER_HOST_BOUNDS"
 # What libtpu must know of a slice, and of this host's place in it.
 _SLICE = (
-    *("TPU_ACCELERATOR_TYPE", "TPU_CHIPS_PER_HOST_BOUNDS", "TPU_HOST_BOUNDS"),
+    *("TPU_ACCELERATOR_TYPE", _CHIPS, "TPU_HOST_BOUNDS"),
     *("TPU_WORKER_HOSTNAMES", "TPU_WORKER_ID"),
 )
 # These describe the slice too, where they are set.
@@ -63,6 +63,7 @@ def environment_for(chips: Chips, engine: EngineName = "tensorflow") -> dict[str
     alone = dict(zip(_SLICE, values, strict=True))
     fixed: dict[str, str | None] = {"TPU_LOAD_LIBRARY": None, _SKIP_METADATA: "1"}
     if engine == "jax" and slice_variables():
+        defaults[_CHIPS] = alone.pop(_CHIPS)
         fixed |= alone | dict.fromkeys(_TOPOLOGY)
     elif os.environ.get(_SKIP_METADATA) == "0":
         fixed[_SKIP_METADATA] = None

@@ -91,6 +91,8 @@ def can_run(worker: WorkerRow, job: JobRow) -> bool:
         and job.engine in (None, worker.engine)
         and (job.replicas or 1) <= worker.replicas * job.hosts
         and (job.hosts == 1 or worker.address is not None)
+        # A gang on a TPU must be a whole slice, so it is never given one by chance.
+        and (job.hosts == 1 or worker.accelerator != "tpu" or job.accelerator == "tpu")
         and job.revision <= worker.revision
         and worker.only_job in (None, job.id)
         and not unprovided(job.network, job.uri, [worker])

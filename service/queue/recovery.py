@@ -41,7 +41,8 @@ def roll_back(tx: Transaction, job: JobRow, checkpoint: CheckpointRow | None, re
 def release(tx: Transaction, job: JobRow, code: str, reason: str) -> None:
     """Ends the attempt. The job keeps its place in the queue, unless a pause was asked for."""
     go_back(tx, job, newest := checkpoints.newest(checkpoints.current(tx.session, job)), reason)
-    if not newest:  # nothing ties it to the engine of a worker that could not begin it
+    # Nothing ties a job to the engine of a worker that could not begin it, unless its parent does.
+    if not (newest or (job.inherited and job.network)):
         job.engine = engine_needed(job.spec)
     if job.stop_for == "pause":
         states.move(tx, job, "paused", "paused", f"Paused at step {job.step}.")

@@ -326,3 +326,6 @@ def _inherit(service: Service, origin: InitFrom, source: CheckpointRow, job: Job
         )
     job.inherited = state.model_dump() | {"filename": name}
     job.revision = max(job.revision, revision_to_read(name))
+    if job.network and not job.engine:  # a user's code may suit only the engine that it ran on
+        with service.database.reading() as session:
+            job.engine = session.scalar(select(JobRow.engine).filter_by(id=origin.job))

@@ -60,7 +60,8 @@ def add(tx: Transaction, job: JobRow, patch: Mapping[str, Any]) -> dict[str, Any
         raise SpecError.at(
             "resources.hosts", "must be 1 on a TPU with TensorFlow, on which this job began."
         )
-    job.engine = job.engine or spec.engine
+    if spec.engine != current.engine and not (job.engine and job.attempt):
+        job.engine = spec.engine
     # The resolved values are stored, not the patch, so that no later default can change them.
     change = difference(before, document)
     job.tunings = [*job.tunings, Tuning(number=len(job.tunings) + 1, patch=change).model_dump()]

@@ -60,6 +60,8 @@ def test_a_gang_has_one_engine_and_a_tpu_gang_has_jax(service, submit, show):
     job = submit(resources={"hosts": 2})
     assert [it.claim() for it in (host(1, "tensorflow"), host(2, "jax"))] == [None, None]
     assert show(job).reason_code == "too_few_workers"
+    assert [host(number, "jax", "tpu").claim() for number in (5, 6)] == [None, None]
+    service.clock.now += service.lease_seconds + 1
     pod = submit(resources={"hosts": 2, "accelerator": "tpu"}, priority=1)
     assert host(3, "jax", "tpu").claim() is None
     assert host(4, "jax", "tpu").claim().job_id == pod
@@ -106,3 +108,21 @@ def test_a_replay_goes_to_the_jobs_engine_and_an_export_to_tensorflow(
         None,
         "tensorflow",
     ]
+
+
+def test_a_job_that_has_not_begun_needs_only_what_its_spec_now_does(client, submit):
+    job = submit(resources={"accelerator": "tpu"})
+    assert [client.tune(job, {"resources": {"hosts": n}}).engine for n in (2, 1)] == ["jax", None]
+
+
+def test_a_fork_of_a_users_model_stays_on_its_parents_engine(service, client, submit, show):
+    workers = [StandIn(service, engine=it, networks=["mine"]) for it in ("jax", "tensorflow")]
+    job = submit(model={"architecture": "custom", "name": "mine", "width": None, "depth": None})
+    workers[0].claim()
+    workers[0].finish()
+    fork = client.fork(job).id
+    assert workers[1].claim() is None
+    workers[0].claim()
+    workers[0].end("unwell")
+    assert show(fork).engine == "jax"
+    assert client.fork(job, {"resources": {"engine": "tensorflow"}}).engine == "tensorflow"

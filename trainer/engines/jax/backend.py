@@ -1,15 +1,12 @@
 """JAX, set up on the devices of one attempt."""
 
 import resource
-import secrets
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import keras
-import numpy as np
-from jax.experimental.multihost_utils import broadcast_one_to_all
 
 from gradrail._protocol import Gang, Pod, ProbeResult
 from gradrail._spec import Spec
@@ -40,8 +37,7 @@ class JaxBackend(Backend):
         self._accelerator, self._devices = accelerator, devices.connect(accelerator, replicas, gang)
         self._broadcaster = None
         if gang:
-            secret = broadcast_one_to_all(np.frombuffer(secrets.token_bytes(32), np.int32))
-            self._broadcaster = Broadcaster(gang, np.asarray(secret).tobytes())
+            self._broadcaster = Broadcaster(gang, devices.shared_secret(self._devices))
 
     def configure(self, spec: Spec, example_shape: Sequence[int]) -> None:
         if not spec.custom:  # that import takes seconds
@@ -49,6 +45,7 @@ class JaxBackend(Backend):
         # Sharded weights need not fit on one device, and a TPU compiles slowly for each new shape.
         if self._accelerator == "tpu" or spec.resources.sharding == "full":
             devices.keep_on_host()
+            keras.config.disable_flash_attention()  # its kernels cannot run on the host
 
     def variants(self, objective: Objective, spec: Spec) -> Sequence[str]:
         is_one_cpu = (self._accelerator, len(self._devices)) == ("cpu", 1)

@@ -1,11 +1,14 @@
 """Chooses the devices that an attempt trains on, and joins those of a gang's other hosts."""
 
 import os
+import secrets
 from contextlib import suppress
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from gradrail._protocol import Gang, ProbeResult
 from gradrail._spec.job import Accelerator
@@ -62,6 +65,8 @@ def _join(gang: Gang, *, on_cpu: bool) -> None:
     os.environ["no_grpc_proxy"] = ",".join(hosts)  # noqa: SIM112
     jax.config.update("jax_check_proxy_envs", False)
     jax.config.update("jax_enable_preemption_service", False)  # it would take over SIGTERM
+    if not on_cpu:  # only the chief's would be filled, and the hosts must tune kernels together
+        jax.config.update("jax_enable_compilation_cache", False)
     jax.distributed.initialize(
         coordinator_address=gang.addresses[0],
         coordinator_bind_address=gang.addresses[0] if is_loopback(hosts[0]) else None,
@@ -71,6 +76,14 @@ def _join(gang: Gang, *, on_cpu: bool) -> None:
         heartbeat_timeout_seconds=_NEVER_SECONDS,
     )
     listen_for_cpu_peers_on(hosts[gang.rank] if on_cpu else None)
+
+
+def shared_secret(devices: list[Any]) -> bytes:
+    """Returns the same random bytes on every host that has some of these devices."""
+    mesh, own = Mesh(np.array(devices), ("all",)), np.frombuffer(secrets.token_bytes(32), np.int32)
+    split, whole = (NamedSharding(mesh, PartitionSpec(*axes)) for axes in (["all"], []))
+    each = jax.make_array_from_callback((len(devices), len(own)), split, lambda _: own[None])
+    return np.asarray(jax.jit(lambda rows: rows[0], out_shardings=whole)(each)).tobytes()
 
 
 def keep_on_host() -> None:

@@ -139,7 +139,9 @@ def clipped_gradient_sum(
     def clipped_sum_of(examples: Inputs, weights: Tensor) -> tuple[Arrays, Any]:
         is_counted, max_norm = examples["present"] & (weights > 0), loss.hyperparams["example_clip"]
         formed, products = per_example_gradients(loss, examples, dense)
-        return clip_and_sum(formed, is_counted, max_norm, products), ()
+        # Rounded as an accelerator usually does, a clipped gradient could exceed its bound.
+        with jax.default_matmul_precision("highest"):
+            return clip_and_sum(formed, is_counted, max_norm, products), ()
 
     def own_sum(examples: Inputs, weights: Tensor) -> Arrays:
         return Splitting(lambda arrays, axis=0: arrays, most).sum(
