@@ -85,7 +85,7 @@ def test_arrays_go_in_and_out_of_a_local_service_that_ends_with_its_block(tmp_pa
     before = {*psutil.Process().children(recursive=True)}
     with gradrail.local(tmp_path) as client:
         assert client.preview({"task": "classifier"}, data=(images, labels)).shape == [8, 8, 1]
-        job = client.wait(client.submit(tiny_classifier(steps=200), data=(images, labels)))
+        job = client.wait(client.submit(tiny_classifier(steps=800), data=(images, labels)))
         found = client.predict(job, images)
         assert (found.shape, found.dtype.kind) == (labels.shape, "i")
         assert job.verdict.status == "good"
@@ -96,7 +96,7 @@ def test_arrays_go_in_and_out_of_a_local_service_that_ends_with_its_block(tmp_pa
             client.predict(job, images[0])
         exported = client.export_model(job, tmp_path / "served", "savedmodel")
         assert (exported / "saved_model.pb").is_file()
-        assert [*client.history(job).index] == [*range(1, 201)]
+        assert [*client.history(job).index] == [*range(1, 801)]
         started = {*psutil.Process().children(recursive=True)} - before
     assert len(started) > 2
     eventually(lambda: all(map(is_gone, started)))

@@ -32,7 +32,7 @@ def test_a_job_is_steered_from_the_terminal_under_up(cluster, tmp_path):
     )
     assert MARKUP in gradrail("list")
     assert MARKUP in gradrail("show", job)
-    assert "XLA" in gradrail("logs", job)
+    assert "Attempt 1: 1 x cpu, from step 0." in gradrail("logs", job)
     assert "saved/model.keras" in gradrail("download", job, "--out", "saved").split()
     watched = cluster.command("watch", job)
     assert watched.returncode == 1
