@@ -13,6 +13,7 @@ from ._protocol import Pod, WorkerConfig
 from ._spec.data import is_address
 from ._spec.job import EngineName
 from ._spec.needs import ANY_CODE
+from ._spec.pretrained import HUB_NAME, UPLOADED
 from .errors import GradrailError
 
 
@@ -92,6 +93,14 @@ class Provision:
         Path | None,
         option("CACHE", "Where datasets are cached. Left out: in the home, or ~/.cache/gradrail."),
     ] = None
+    allow_model: Annotated[
+        tuple[str, ...],
+        option(
+            "ALLOW_MODEL",
+            "Load only this pretrained model, this owner's on the hub, or `uploads`. May be "
+            "repeated. Left out: any.",
+        ),
+    ] = ()
 
     def networks(self) -> list[str]:
         return sorted(registered(self.plugins)) + [ANY_CODE] * self.allow_code
@@ -105,10 +114,23 @@ class Provision:
                 )
         return prefixes
 
+    def models(self) -> list[str]:
+        names = [name.lower().removesuffix("*").rstrip("/") for name in self.allow_model]
+        for name, given in zip(names, self.allow_model, strict=True):
+            if not HUB_NAME.fullmatch(name):
+                raise GradrailError(
+                    f"--allow-model {given!r} is not a name such as HuggingFaceTB/SmolLM2-135M, "
+                    "an owner such as HuggingFaceTB, or `uploads`."
+                )
+        return [UPLOADED if name == "uploads" else name for name in names]
+
     def worker_config(self) -> WorkerConfig:
         plugins = [file.resolve() for file in self.plugins]
         return WorkerConfig(
-            plugins=plugins, allow_code=self.allow_code, uri_prefixes=self.prefixes()
+            plugins=plugins,
+            allow_code=self.allow_code,
+            uri_prefixes=self.prefixes(),
+            models=self.models(),
         )
 
 

@@ -17,6 +17,7 @@ Format = Literal[
 PICTURE_ENDINGS = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".bmp", ".gif", ".tif", ".tiff")
 TABLE_ENDINGS = (".csv", ".tsv", ".tab", ".xlsx", ".parquet", ".csv.gz", ".tsv.gz")
 TEXT_ENDINGS = (".txt", ".text", ".md", ".rst", ".txt.gz")
+JSON_ENDINGS = (".jsonl", ".ndjson", ".json", ".jsonl.gz", ".ndjson.gz", ".json.gz")
 _MAGIC: dict[Format, bytes] = {
     "zip": rb"PK(\x03\x04|\x05\x06)",
     "gzip": rb"\x1f\x8b\x08",
@@ -46,7 +47,7 @@ def is_junk_file(name: str) -> bool:
 
 
 def kind_by_name(name: str) -> Kind:
-    if name.lower().endswith(TEXT_ENDINGS):
+    if name.lower().endswith(TEXT_ENDINGS + JSON_ENDINGS):
         return "text"
     return "table" if name.lower().endswith(TABLE_ENDINGS) else "images"
 
@@ -100,7 +101,7 @@ def kind_of_file(file: IO[bytes], name: str) -> Kind:
                 has_images = any(n.endswith(PICTURE_ENDINGS) or "idx" in n for n in names)
                 if not has_images and any(n.endswith(TABLE_ENDINGS) for n in names):
                     return "table"
-                if names and all(n.endswith(TEXT_ENDINGS) for n in names):
+                if names and all(n.endswith(TEXT_ENDINGS + JSON_ENDINGS) for n in names):
                     return "text"
     return kind_by_name(name)
 

@@ -22,11 +22,12 @@ from ._requests import (
     ExportRequest,
     PredictRequest,
     SampleRequest,
+    model_uploads,
     preferred_engine,
     sample_formats,
 )
 from ._spec.explain import explain
-from ._spec.uploads import CODE_FILE, DATASET_FILE
+from ._spec.uploads import CODE_FILE, DATASET_FILE, PRETRAINED_FILE
 from ._uploads import packed
 from .errors import ApiError, GradrailError, SpecError
 from .resources import Job
@@ -75,11 +76,12 @@ class Model:
             return out or read_predictions(made, data)
 
     def export(self, fields: Mapping[str, Any], out: Path) -> Path:
-        """A SavedModel replaces an earlier one, and any other folder is left alone."""
+        """A SavedModel replaces an earlier one, and any other folder with files is left alone."""
         request = self._checked(ExportRequest, fields)
         if request.format == "onnx":
             return self._run(request, out)
-        if out.exists() and not (out / "saved_model.pb").exists() and any(out.iterdir()):
+        is_replaced = request.format == "savedmodel" and (out / "saved_model.pb").exists()
+        if out.exists() and not is_replaced and (out.is_file() or any(out.iterdir())):
             raise GradrailError(f"{out} holds other files, and is left alone. Name another.")
         make_folder(out.parent)
         with TemporaryDirectory(prefix=".gradrail-", dir=out.parent) as folder:
@@ -104,7 +106,10 @@ class Model:
         if self.place not in ("auto", "worker", "local"):
             raise SpecError.at("on", f"{self.place!r} is not `auto`, `worker` or `local`.")
         make_folder(out.parent)
-        may_be_local = self.place == "auto" and has_trainer()
+        has_uploaded_base = PRETRAINED_FILE in model_uploads(self.job.spec)
+        if has_uploaded_base and self.place == "local":
+            raise SpecError.at("on", "this job's base model is on the server. Use `worker`.")
+        may_be_local = self.place == "auto" and has_trainer() and not has_uploaded_base
         is_local = may_be_local and bool(self.allowed.plugins or not self.prefers_worker)
         if not (is_local or self.place == "local"):
             try:

@@ -5,17 +5,25 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, TypeAdapter
 
-from ._protocol import ENCODING_FILE, MODEL_FILE, WEIGHTS_FILE, WorkerConfig
+from ._protocol import (
+    ADAPTER_FILE,
+    ENCODING_FILE,
+    HUB_FILES,
+    HUB_WEIGHTS_FILE,
+    MODEL_FILE,
+    WEIGHTS_FILE,
+    WorkerConfig,
+)
 from .resources import Resource
 
-# The files of a checkpoint from which its model is loaded. It may lack one of the first two.
-MODEL_FILES = (MODEL_FILE, WEIGHTS_FILE, ENCODING_FILE)
+# The files of a checkpoint from which its model is loaded. It has only some of them.
+MODEL_FILES = (ENCODING_FILE, MODEL_FILE, WEIGHTS_FILE, ADAPTER_FILE, HUB_WEIGHTS_FILE, *HUB_FILES)
 MAX_LOADED_MODELS = 4
 
 
 class ModelOrder(Resource):
     folder: Path
-    """Holds a checkpoint's `MODEL_FILES`, and any code of the job's. It never changes."""
+    """Holds a checkpoint's `MODEL_FILES`, and the job's `model_uploads`. It never changes."""
     out: Path
     """The file to write, whose extension gives the format."""
     spec: dict[str, Any]
@@ -33,6 +41,7 @@ class SampleOrder(ModelOrder):
     seed: int
     label: str | None = None
     prompt: str | None = None
+    system: str | None = None
     temperature: float | None = None
     where: list[str] = Field(default=[])
 

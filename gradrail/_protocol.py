@@ -19,6 +19,13 @@ EPSILON = "privacy/epsilon"
 MODEL_FILE, ENCODING_FILE, CONFUSION_FILE = "model.keras", "data.json", "confusion.json"
 # A custom model's weights, which load into what its module builds.
 WEIGHTS_FILE = "model.weights.h5"
+# A fine-tuned model's files, under the names that PEFT and `transformers` look for.
+ADAPTER_FILE, HUB_WEIGHTS_FILE = "adapter_model.safetensors", "model.safetensors"
+TEMPLATE_FILE = "chat_template.jinja"
+HUB_FILES = (
+    *("config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json"),
+    *("special_tokens_map.json", TEMPLATE_FILE),
+)
 # Keeps a block's event under 256 KiB, which every SSE client accepts.
 MAX_BLOCK_STEPS = 200
 MAX_LINE_CHARACTERS = 4000
@@ -58,6 +65,8 @@ class WorkerInfo(Resource):
     networks: list[Identifier | Literal["*"]] = Field(default=[], max_length=1000)
     """Its plugins, and `ANY_CODE` if it runs uploaded code."""
     uri_prefixes: list[Address] = Field(default=[], max_length=100)
+    models: list[Label] = Field(default=[], max_length=100)
+    """The pretrained models and owners to which it is limited, if any."""
     pool: Identifier = "default"
     build: str = Field(default="", max_length=500, pattern=r"^[^\x00-\x1f]*$")
     """Workers share a job only if they have the same accelerator, pool and build."""
@@ -87,6 +96,7 @@ class WorkerConfig(Resource):
     plugins: list[Path] = Field(default=[])
     allow_code: bool = False
     uri_prefixes: list[str] = Field(default=[])
+    models: list[str] = Field(default=[])
     cache: Path | None = None
     pod: Pod | None = None
     import_takes_device: bool = False
@@ -293,6 +303,13 @@ class Applied(Resource):
     step: StepNumber
 
 
+class Pinned(Resource):
+    """The commit of the job's pretrained model, which every later attempt must use."""
+
+    type: Literal["pinned"] = "pinned"
+    revision: str = Field(pattern=r"^[0-9a-f]{40,64}$")
+
+
 class Saved(Resource):
     """A checkpoint whose files are complete."""
 
@@ -354,7 +371,8 @@ class Ended(Resource):
 
 
 Message = Annotated[
-    Block | Raised | Diagnosed | Judged | Applied | Saved | Ended, Field(discriminator="type")
+    Block | Raised | Diagnosed | Judged | Applied | Pinned | Saved | Ended,
+    Field(discriminator="type"),
 ]
 
 

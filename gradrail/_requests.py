@@ -12,11 +12,12 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from ._spec.base import NUMERIC, Section, StepNumber, as_text, conflict
 from ._spec.job import EngineName
+from ._spec.uploads import CODE_FILE, PRETRAINED_FILE, uploads_of
 from .errors import SpecError
 
 MAX_SAMPLES, MAX_TOKENS, MAX_ROWS = 10_000_000, 100_000, 10_000
 # The file extension of each format of an export.
-EXPORT_ENDINGS = {"savedmodel": "zip", "onnx": "onnx"}
+EXPORT_ENDINGS = {"savedmodel": "zip", "onnx": "onnx", "merged": "zip"}
 _PREDICTING = ("classifier", "regression")
 _SAMPLE_FORMATS = {
     "table": ("csv", "json", "parquet", "png"),
@@ -73,9 +74,11 @@ class SampleRequest(_OfACheckpoint):
     ] = Field(default=[])
     """A segment of a table, as `["region=north", "age>=65"]` or `{"region": "north"}`."""
     prompt: Text | None = None
-    """Text for a language model to go on from."""
+    """Text for a language model to go on from, or to answer if it was fine-tuned on chats."""
+    system: Text | None = None
+    """For such a model, a system message to put before the prompt."""
     temperature: Annotated[float, Field(ge=0, le=100), NUMERIC] | None = None
-    """Below 1, a language model takes fewer risks; at 0, none."""
+    """Below 1, a model takes fewer risks; at 0, none. Left out: 1, or 0.7 if it is fine-tuned."""
     format: Literal["csv", "json", "parquet", "npy", "png", "txt"] | None = None
     """Left out: `csv` for a table, `txt` for text, and else `npy`."""
 
@@ -87,6 +90,8 @@ class SampleRequest(_OfACheckpoint):
             )
         if task != "language_model" and (self.prompt, self.temperature) != (None, None):
             raise SpecError.at("", "A prompt and a temperature are for language models.")
+        if self.system and not is_fine_tuned(spec):
+            raise SpecError.at("system", "is for a fine-tuned model. Put it in the prompt.")
         if self.where and (task == "custom" or spec["data"]["kind"] not in ("table", None)):
             message = f"chooses among synthetic rows, and job {job_id} makes none."
             raise SpecError.at("where", message)
@@ -101,7 +106,7 @@ class SampleRequest(_OfACheckpoint):
         """Returns the fields of a `SampleOrder`, with a seed drawn if none is given."""
         # A drawn seed is reported, and JavaScript must be able to send it back.
         seed = secrets.randbits(53) if self.seed is None else self.seed
-        given = self.model_dump(include={"label", "prompt", "temperature", "where"})
+        given = self.model_dump(include={"label", "prompt", "system", "temperature", "where"})
         return {"kind": "samples", "count": self.n, "seed": seed, **given}
 
 
@@ -132,10 +137,16 @@ class PredictRequest(_OfACheckpoint):
 class ExportRequest(_OfACheckpoint):
     """The format for a standard model server."""
 
-    format: Literal["savedmodel", "onnx"]
-    """A SavedModel is a folder, and comes as a zip."""
+    format: Literal["savedmodel", "onnx", "merged"]
+    """`merged` is a fine-tuned model as `transformers` loads it. A folder comes as a zip."""
 
     def check(self, job_id: str, spec: Mapping[str, Any]) -> None:
+        if is_fine_tuned(spec) and self.format != "merged":
+            remedy = "Use `--merged`, whose folder `transformers` and the servers built on it load."
+            raise SpecError.at("format", f"job {job_id} is a fine-tuned model. {remedy}")
+        if self.format == "merged" and not is_fine_tuned(spec):
+            message = f"`merged` is for a job with `model.pretrained`, and job {job_id} has none."
+            raise SpecError.at("format", message)
         if spec["task"] in ("tabular", "wgan") and spec["data"]["kind"] == "table":
             raise SpecError.at(
                 "",
@@ -145,6 +156,16 @@ class ExportRequest(_OfACheckpoint):
 
     def order(self) -> dict[str, Any]:
         return {"kind": "export"}
+
+
+def is_fine_tuned(spec: Mapping[str, Any]) -> bool:
+    return bool(spec["model"]["architecture"] == "pretrained")
+
+
+def model_uploads(spec: Mapping[str, Any]) -> dict[str, str]:
+    """Returns the ids of the uploads that a checkpoint's model needs: its code, or its base."""
+    needed = (CODE_FILE, PRETRAINED_FILE) if spec["model"].get("lora") else (CODE_FILE,)
+    return {file: digest for file, digest in uploads_of(spec).items() if file in needed}
 
 
 def sample_formats(spec: Mapping[str, Any]) -> tuple[str, ...]:
@@ -167,6 +188,6 @@ def preferred_engine(
     order: Mapping[str, Any], spec: Mapping[str, Any], trained_on: EngineName | None
 ) -> EngineName | None:
     """Only TensorFlow writes exports, and a user's code may suit only the engine that it ran on."""
-    if order["kind"] == "export":
+    if order["kind"] == "export" and not is_fine_tuned(spec):
         return "tensorflow"
     return trained_on if spec["model"]["architecture"] == "custom" else None

@@ -9,7 +9,7 @@ from ._spec.documents import leaves
 # Increase this when a job can need something that earlier workers lack. Revision 2 adds checkpoint
 # format 2, the fields below, `zscore` clipping, accounting that is correct for a very small δ,
 # custom models other than a WGAN's plugin, the tasks `regression` and `tabular`, replays,
-# requests for samples and predictions, and a choice of engine.
+# requests for samples and predictions, a choice of engine, and pretrained models.
 REVISION = 2
 # The spec's fields that revision 1 refuses, with their defaults.
 _NEWER_FIELDS = {
@@ -33,9 +33,15 @@ _NEWER_FIELDS = {
     "data.keep_format": False,
     "data.columns.*.kind": None,
     "privacy.discovery": 0,
+    "data.prompt": None,
+    "data.completion": None,
+    "model.tokenizer": None,
+    "model.revision": None,
+    "eval.prompts": list[str](),
+    "eval.answer_tokens": 48,
 }
 _NEWER_PREFIXES = (
-    *("class_weight.", "code.", "early_stopping."),
+    *("class_weight.", "code.", "early_stopping.", "model.pretrained", "model.tokenizer"),
     *(f"targets.eval/{metric}" for metric in ("auc", "balanced_accuracy", "copies")),
 )
 _NEWER_COLUMN_TYPES = ("time", "duration", "fake")
@@ -43,6 +49,9 @@ _NEWER_COLUMN_TYPES = ("time", "duration", "fake")
 
 def without_unused_fields(spec: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """Returns the spec without the newer fields it does not use, so older workers can parse it."""
+    if spec.get("task") == "language_model" and not prefix and spec["model"].get("dropout") == 0:
+        # Other tasks have this field too, and for them 0 need not be the default.
+        spec = spec | {"model": {k: it for k, it in spec["model"].items() if k != "dropout"}}
     return {
         name: without_unused_fields(value, f"{prefix}{'*' if prefix == 'data.columns.' else name}.")
         if isinstance(value, dict)
@@ -62,6 +71,7 @@ def revision_needed(spec: dict[str, Any]) -> int:
         for path, value in leaves(without_unused_fields(spec))
     )
     uses_newer |= spec["task"] in ("regression", "tabular")
+    uses_newer |= spec["task"] == "language_model" and bool(spec["model"].get("dropout"))
     uses_newer |= any(
         column["type"] in _NEWER_COLUMN_TYPES or str in (type(column["min"]), type(column["max"]))
         for column in spec["data"]["columns"].values()

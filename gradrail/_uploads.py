@@ -13,9 +13,12 @@ from typing import BinaryIO
 
 from ._files import CHUNK_BYTES
 from ._formats import PICTURE_ENDINGS, Kind, is_junk_file, kind_by_name, kind_of_file
+from ._protocol import HUB_FILES
+from ._spec.uploads import MODEL_FOLDERS, PLACES, TOKENIZER_FILE
 from .errors import SpecError
 
 MAX_UPLOAD_BYTES = 8 * 2**30
+_MODEL_FIELDS = {".".join([*PLACES[file], "path"]): file for file in MODEL_FOLDERS}
 # Called with the stage (`packing` or `uploading`), the bytes done and the total bytes.
 Progress = Callable[[str, int, int], None]
 
@@ -38,6 +41,8 @@ def packed(
     """
     try:
         files = dict(sorted(_files_in(path, path, set()))) if path.is_dir() else {"": path}
+        if path.is_dir() and field in _MODEL_FIELDS:
+            files = _of_a_model(files, path, field)
         total = sum(file.stat().st_size for file in files.values())
         if not files or not (path.is_dir() or path.is_file()):
             what = "is an empty folder" if path.is_dir() else "is not a file or a folder"
@@ -51,6 +56,15 @@ def packed(
     name = Path(os.path.abspath(path)).name + (".zip" if path.is_dir() else "")  # noqa: PTH100
     with file:
         yield re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", _portable(name))[-255:], file
+
+
+def _of_a_model(files: dict[str, Path], folder: Path, field: str) -> dict[str, Path]:
+    """Leaves out what is never read, such as the same weights in other formats."""
+    needs_weights = _MODEL_FIELDS[field] != TOKENIZER_FILE
+    if (name := "config.json" if needs_weights else "tokenizer.json") not in files:
+        raise SpecError.at(field, f"{folder} has no {name}. Give what `save_pretrained` wrote.")
+    weights = [name for name in files if re.fullmatch(r"[^/]*\.safetensors(\.index\.json)?", name)]
+    return {n: it for n, it in files.items() if n in HUB_FILES or (needs_weights and n in weights)}
 
 
 def kind_of_path(path: Path) -> Kind:

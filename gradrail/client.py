@@ -429,12 +429,14 @@ class Client:
         allow_code: bool = False,
         on: Place = "auto",
         waiting: Waiting | None = None,
+        system: str | None = None,
     ) -> Any:
         """Draws `n` samples, and returns them as a DataFrame, an array or a text.
 
         With `out`, it writes that `.csv`, `.json`, `.parquet`, `.npy`, `.png` or `.txt` file, and
-        returns its path. A language model gives `prompt` and `n` more tokens. `where` chooses a
-        table's segment, as in `["region=north", "age>=65"]` or `{"region": "north"}`.
+        returns its path. A language model gives `prompt` and `n` more tokens or, if it was
+        fine-tuned on chats or pairs, its answer, which may follow a `system` message. `where`
+        chooses a table's segment, as in `["region=north", "age>=65"]` or `{"region": "north"}`.
 
         The model runs `on` a `worker`, or on this machine with `local`. By default a file is made
         here if the trainer is installed, and all else on a worker if one can. Here, a job that
@@ -447,7 +449,7 @@ class Client:
             "step": step,
             "where": where,
         }
-        fields |= {"prompt": prompt, "temperature": temperature}
+        fields |= {"prompt": prompt, "system": system, "temperature": temperature}
         model = self._model(job, step, plugins, allow_code, on, waiting, out)
         return model.sample(fields, None if out is None else Path(out))
 
@@ -480,7 +482,7 @@ class Client:
         self,
         job: JobRef,
         out: PathLike,
-        format: Literal["savedmodel", "onnx"],
+        format: Literal["savedmodel", "onnx", "merged"],
         *,
         step: StepRef = None,
         plugins: Iterable[PathLike] = (),
@@ -490,7 +492,8 @@ class Client:
     ) -> Path:
         """Saves the model for a standard server, as the SavedModel folder or ONNX file `out`.
 
-        The other arguments are as for `sample`.
+        `merged` saves a fine-tuned model as a folder that `transformers` loads. The other
+        arguments are as for `sample`.
         """
         model = self._model(job, step, plugins, allow_code, on, waiting, out)
         return model.export({"format": format, "step": step}, Path(out))

@@ -373,6 +373,8 @@ class Worker(Resource):
     allow_code: bool = False
     """Whether it runs the code that jobs bring."""
     uri_prefixes: list[str] = Field(default=[])
+    models: list[str] = Field(default=[])
+    """The pretrained models and owners to which it is limited, if any."""
     """The prefixes under which it may read a `data.uri`."""
     pool: str = "default"
     """Only workers of one pool share a job."""

@@ -12,8 +12,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO, cast
 
+from pydantic_core import from_json
+
 from gradrail._formats import (
     DAMAGE,
+    JSON_ENDINGS,
     PICTURE_ENDINGS,
     TABLE_ENDINGS,
     TEXT_ENDINGS,
@@ -23,7 +26,7 @@ from gradrail._formats import (
 )
 from gradrail._spec import Spec
 from gradrail._spec.data import Data
-from gradrail._spec.language_model import LanguageModelSpec
+from gradrail._spec.language_model import LanguageModelSpec, Pretrained
 from gradrail._text import MAX_TEXT_BYTES, pieces
 
 _Stream = IO[bytes]
@@ -33,6 +36,11 @@ def count_examples(file: _Stream, name: str, spec: Spec) -> int | None:
     """Returns the number of examples, or None if the file is damaged or too slow to count."""
     with suppress(*DAMAGE, OSError, RuntimeError, ValueError, struct.error):
         if isinstance(spec, LanguageModelSpec):
+            if isinstance(spec.model, Pretrained):
+                endings = JSON_ENDINGS + TABLE_ENDINGS + TEXT_ENDINGS
+                return sum(_records(*it, spec.data) for it in _files(file, name, endings))
+            if spec.model.tokenizer:
+                return None
             return _tokens(file, name, spec.data) // (spec.model.sequence_length + 1)
         if spec.data.kind == "table":
             return _rows(*next(_files(file, name, TABLE_ENDINGS)), spec.data)
@@ -45,6 +53,20 @@ def _tokens(file: _Stream, name: str, data: Data) -> int:
         text for part, own in _files(file, name, TEXT_ENDINGS) for text in _text(part, own, data)
     )
     return sum(len(text.encode() if data.tokens == "bytes" else text) for text in texts)
+
+
+def _records(file: _Stream, name: str, data: Data) -> int:
+    """Counts the chats, pairs or lines of text that a pretrained model is fine-tuned on."""
+    if format_of(file, name) in ("parquet", "xlsx"):
+        return _rows(file, name, data)
+    text = "".join(_text(file, name, data))
+    if name.lower().endswith(TABLE_ENDINGS):  # a quoted cell may span lines
+        cells = re.sub(r'(?<![^,;|\t\n]) *"[^"]*+(?:""[^"]*+)*+"', "x", text)
+        return sum(bool(line.strip(",;| \t")) for line in cells.split("\n")) - 1
+    lines = sum(bool(line.strip()) for line in text.split("\n"))
+    with suppress(ValueError):
+        return len(from_json(text)) if text.lstrip().startswith("[") else lines
+    return lines
 
 
 def _rows(file: _Stream, name: str, data: Data) -> int:

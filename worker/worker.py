@@ -61,6 +61,7 @@ class Worker:
                 engine=self._offer.engine,
                 networks=networks,
                 uri_prefixes=prefixes,
+                models=provision.models(),
                 pool=membership.pool,
                 build=self._offer.build,
                 revision=REVISION,

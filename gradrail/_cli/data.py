@@ -9,7 +9,8 @@ from cyclopts import Parameter
 from rich import progress as bars
 from rich.filesize import decimal
 
-from gradrail import Client
+from gradrail import Client, SpecError
+from gradrail._requests import sample_formats
 from gradrail._uploads import Progress
 
 from .options import (
@@ -110,7 +111,12 @@ def sample(
     /,
     *,
     count: Annotated[int, Parameter(alias="-n", help="How many samples, or tokens of text.")] = 100,
-    out: Annotated[Path, Parameter(help="The file: .csv, .json, .parquet, .npy, .png or .txt.")],
+    out: Annotated[
+        Path | None,
+        Parameter(
+            help="The file: .csv, .json, .parquet, .npy, .png or .txt. Left out: text is printed."
+        ),
+    ] = None,
     seed: Annotated[int | None, Parameter(help="Left out: new samples each time.")] = None,
     label: Annotated[
         str | None, Parameter(help="One class of a conditional job.", allow_leading_hyphen=True)
@@ -125,7 +131,13 @@ def sample(
     ] = None,
     prompt: Annotated[
         str | None,
-        Parameter(help="Text for a language model to go on from.", allow_leading_hyphen=True),
+        Parameter(
+            help="Text for a language model to go on from, or to answer.", allow_leading_hyphen=True
+        ),
+    ] = None,
+    system: Annotated[
+        str | None,
+        Parameter(help="A system message for a fine-tuned model.", allow_leading_hyphen=True),
     ] = None,
     temperature: Annotated[
         float | None, Parameter(help="Below 1, a language model takes fewer risks; at 0, none.")
@@ -137,8 +149,15 @@ def sample(
 ) -> None:
     """Draw new samples from a job's model."""
     options: dict[str, Any] = {"seed": seed, "label": label, "step": step_number(step)}
-    options |= {"prompt": prompt, "temperature": temperature, "where": where or ()}
+    options |= {
+        "prompt": prompt,
+        "system": system,
+        "temperature": temperature,
+        "where": where or (),
+    }
     client = server.client()
+    if not out and (formats := sample_formats(client.show(job).spec)) != ("txt",):
+        raise SpecError.at("--out", f"is required. Name a file, such as samples.{formats[0]}.")
     _say_made(client, job, client.sample(job, count, out, **options, **running.options()), json)
 
 
@@ -159,13 +178,13 @@ def predict(
     _say_made(client, job, path, json)
 
 
-def _say_made(client: Client, job: str, path: Path, json: bool) -> None:
+def _say_made(client: Client, job: str, made: Path | str, json: bool) -> None:
     if (verdict := client.show(job).verdict).status == "ruined":
         tell(f"The job's verdict is `ruined`. {verdict.message}", "red")
     if json:
-        say_json(path)
+        say_json(made)
     else:
-        say(str(path))
+        say(str(made))
 
 
 COMMANDS: dict[str, Callable[..., object]] = {

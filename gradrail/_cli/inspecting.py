@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from cyclopts import Parameter, validators
 from pydantic_core import from_json
 
-from gradrail import Client, GradrailError, Job
+from gradrail import Client, GradrailError, Job, SpecError
 from gradrail._protocol import CONFUSION_FILE
 from gradrail.resources import JobState, Step, Worker
 
@@ -170,14 +170,27 @@ def download(
         Literal["savedmodel", "onnx"] | None,
         Parameter(help="Save only the model, converted for a standard server."),
     ] = None,
+    merged: Annotated[
+        bool,
+        Parameter(
+            help="Save a fine-tuned model whole, as `transformers` loads it, in a new folder: "
+            "out/JOB-merged unless you name one.",
+            negative="",
+        ),
+    ] = False,
     running: options.Running = options.ANYWHERE,
     json: Json = False,
     server: Server = LOCAL_SERVER,
 ) -> None:
     """Save a job's model and samples."""
     client, folder = server.client(), out or Path("out", job)
+    if code + merged + bool(format) > 1:
+        raise SpecError.at("", "Give only one of --code, --format and --merged.")
     if code:
         paths = [client.download_code(job, folder)]
+    elif merged:
+        path, wanted = out or Path("out", f"{job}-merged"), options.step_number(step)
+        paths = [client.export_model(job, path, "merged", step=wanted, **running.options())]
     elif format:
         path, wanted = folder / _EXPORTS[format], options.step_number(step)
         paths = [client.export_model(job, path, format, step=wanted, **running.options())]

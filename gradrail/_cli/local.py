@@ -127,11 +127,11 @@ def suited_to(spec: Spec, hardware: Hardware) -> Hardware:
 
 
 def check_provided(spec: Spec, provision: Provision) -> None:
-    """Raises if the local worker lacks the job's plugin, or may not read its `data.uri`.
+    """Raises if the local worker lacks the job's plugin, or may not read its data or model.
 
     No other worker will come, so the job would wait for ever.
     """
-    lack = unprovided(*needs(spec), provision.networks(), provision.prefixes())
+    lack = unprovided(needs(spec), provision.networks(), provision.prefixes(), provision.models())
     if lack:
         raise SpecError([lack])
 

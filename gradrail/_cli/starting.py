@@ -15,7 +15,7 @@ from gradrail import GradrailError, SpecError
 from gradrail._config import option
 from gradrail._environment import can_read_tables
 from gradrail._files import make_folder
-from gradrail._formats import Kind, can_be
+from gradrail._formats import JSON_ENDINGS, Kind, can_be
 from gradrail._http import DEFAULT_URL
 from gradrail._spec import Spec, parse_spec
 from gradrail._spec.base import Section
@@ -27,6 +27,7 @@ from gradrail.resources import DataPreview
 from .terminal import say, say_preview
 
 _PREVIEW = "gradrail.trainer.results.preview:preview"
+_USUAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _SET = ("steps", "batch_size")
 _OFFERED = ("model", "lipschitz", "optimizer", "clipping", "resources", "checkpoints", "guard")
 _OFFERED_OF_DATA = {
@@ -34,6 +35,7 @@ _OFFERED_OF_DATA = {
     "table": ("columns", "separator", "encoding", "holdout"),
     "points": ("holdout",),
     "text": ("tokens", "encoding", "holdout"),
+    "records": ("prompt", "completion", "encoding", "holdout"),
 }
 _MODULE = '''"""An autoencoder to start from. Put your own model and loss in its place."""
 
@@ -90,11 +92,22 @@ def init(
             help="The column to predict, or to condition a WGAN on.", allow_leading_hyphen=True
         ),
     ] = None,
+    pretrained: Annotated[
+        str | None,
+        Parameter(
+            help="A language model on the Hugging Face hub to fine-tune. Left out: "
+            f"{_USUAL_MODEL} for a JSONL file, and else none."
+        ),
+    ] = None,
     out: Annotated[Path, Parameter(help="The file, which must be new.")] = Path("job.yaml"),
     url: Annotated[str, option("URL", "The server, whose schema editors get.")] = DEFAULT_URL,
 ) -> None:
     """Write a commented spec to start from."""
     found: Kind = kind_of_path(data) if data else "images"
+    if data and task in (None, "language_model") and data.name.lower().endswith(JSON_ENDINGS):
+        pretrained = pretrained or _USUAL_MODEL
+    if pretrained and (task := task or "language_model") != "language_model":
+        raise SpecError.at("--pretrained", "is for a language model. Leave `--task` out.")
     if not task:
         is_plain = found in ("text", "table") and not label
         task = "wgan" if not is_plain else "language_model" if found == "text" else "tabular"
@@ -110,7 +123,8 @@ def init(
         source |= {"label": label} | ({"conditional": True} if task == "wgan" else {})
     module, files = out.with_suffix(".py"), {}
     code = {"code": {"path": module.name}} if task == "custom" else {}
-    spec = parse_spec({"task": task, "data": source, **code})
+    model = {"model": {"pretrained": pretrained, "lora": {}}} if pretrained else {}
+    spec = parse_spec({"task": task, "data": source, **code, **model})
     for path in filter(os.path.lexists, [out, *[module] * bool(code)]):
         raise GradrailError(f"{path} exists, and is left alone. Name another with --out.")
     table = _preview(spec, data) if data and kind == "table" else DataPreview(kind=kind)
@@ -161,12 +175,18 @@ def _lines(spec: Spec, source: dict[str, Any], url: str, table: DataPreview) -> 
         yield f"code: {{path: {json.dumps(spec.code.path)}}}  # It travels with the job."
     yield "data:"
     yield from (f"  {_line(spec.data, field)}" for field in source)
-    yield from (f"  # {_line(spec.data, f)}" for f in _OFFERED_OF_DATA[str(spec.data.kind)])
+    offered = _OFFERED_OF_DATA["records" if spec.pretrained else str(spec.data.kind)]
+    yield from (f"  # {_line(spec.data, field)}" for field in offered)
     if spec.makes_rows and spec.data.kind == "table":
         yield from (f"  # {_line(spec.data, field)}" for field in SYNTHESIS_FIELDS)
     yield from _table_lines(table)
     yield from (_line(spec, field) for field in _SET)
-    for name in _OFFERED:
+    if spec.pretrained:
+        yield "model:"
+        yield from (
+            f"  {_line(spec.model, it)}" for it in ("pretrained", "lora", "sequence_length")
+        )
+    for name in _OFFERED[1:] if spec.pretrained else _OFFERED:
         if section := getattr(spec, name, None):
             yield f"\n# {name}:"
             yield from (f"#   {_line(section, field)}" for field in type(section).model_fields)
@@ -178,7 +198,7 @@ def _line(section: Section, field: str) -> str:
     Values other than plain words are written as JSON: it is valid YAML, and cannot be misread.
     """
     value = section.model_dump(mode="json")[field]
-    is_word = isinstance(value, str) and field not in ("path", "label")
+    is_word = isinstance(value, str) and field not in ("path", "label", "pretrained")
     text = value if is_word else _quoted(value)
     meaning = " ".join((type(section).model_fields[field].description or "").split())
     return f"{f'{field}: {text}':26}  # {meaning}" if meaning else f"{field}: {text}"

@@ -48,7 +48,7 @@ _KINDS_OF_FIELDS = {
     **dict.fromkeys(("size", "crop", "flip", "channels"), ("images",)),
     **dict.fromkeys(("columns", "separator", "decimal", "sheet", "header_row"), ("table",)),
     **dict.fromkeys(SYNTHESIS_FIELDS, ("table",)),
-    **dict.fromkeys(("tokens", "vocabulary"), ("text",)),
+    **dict.fromkeys(("tokens", "vocabulary", "prompt", "completion"), ("text",)),
     **dict.fromkeys(("conditional", "label", "classes"), ("images", "table", "points")),
     "encoding": ("table", "text"),
     "range": ("images", "points"),
@@ -165,6 +165,10 @@ class Data(Section):
     """Text: whether the model predicts characters or UTF-8 bytes."""
     vocabulary: Annotated[str, Field(min_length=2, max_length=MAX_VOCABULARY)] | None = None
     """Text: the characters to know. Any other is read as U+FFFD. Left out: those of the text."""
+    prompt: Name | None = None
+    """Fine-tuning: the column or key of the prompts. Left out: `prompt`, or another usual name."""
+    completion: Name | None = None
+    """Fine-tuning: that of the completions. Left out: `completion`, or another usual name."""
 
     @model_validator(mode="before")
     @classmethod

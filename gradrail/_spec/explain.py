@@ -125,8 +125,18 @@ _OTHER_NAMES = {
     "max_grad_norm": "clip",
     "l2_norm_clip": "clip",
     "target": "label",
+    "max_length": "sequence_length",
+    "max_seq_length": "sequence_length",
+    "r": "rank",
+    "lora_alpha": "alpha",
+    "lora_dropout": "dropout",
+    "target_modules": "targets",
 }
-_EXAMPLES = {"data": "data: {builtin: digits}", "epsilon": "epsilon: 3"}
+_EXAMPLES = {
+    "data": "data: {builtin: digits}",
+    "epsilon": "epsilon: 3",
+    "pretrained": "pretrained: HuggingFaceTB/SmolLM2-135M",
+}
 
 
 def _locate(

@@ -9,7 +9,7 @@ from gradrail._files import in_units
 
 from . import Spec
 from .classifier import Cnn, Perceptron
-from .language_model import Lstm, Transformer
+from .language_model import Lstm, Pretrained, Transformer
 from .networks import Dcgan, Mlp, Resnet
 from .size import least_weights
 from .tabular import AnyOrder
@@ -67,6 +67,10 @@ def memory_advice(spec: Spec, accelerator: str) -> str:
     model = f"reduce {' or '.join(sizes)}"
     if spec.custom:
         model = "use a smaller `batch_size` or network"
+    if isinstance(spec.model, Pretrained):
+        ways = {"`model.lora`": spec.model.lora, "`remat: true`": spec.remat}
+        ways["`precision: bfloat16`"] = spec.precision == "bfloat16"
+        model += "".join(f", or use {way}" for way, is_used in ways.items() if not is_used)
     more = "" if accelerator == "cpu" else ", or use more replicas"
     if more and spec.resources.sharding != "full":
         more += ", with `resources.sharding: full` if the weights are what does not fit"

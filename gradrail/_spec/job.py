@@ -9,6 +9,7 @@ from .base import NUMERIC, Identifier, Label, Section, StepCount, StepNumber, co
 from .custom import METRIC_NAME, OwnNetworks
 from .data import KINDS, SYNTHESIS_FIELDS, Data
 from .optimization import Adam, Clipping, Optimizer, Overrides, Percentile, overridden
+from .pretrained import PretrainedUse
 from .privacy import Privacy, check_declared
 from .uploads import Code, EvalData
 
@@ -243,6 +244,10 @@ class JobSpec(Section):
         return model if isinstance(model := getattr(self, "model", None), OwnNetworks) else None
 
     @property
+    def pretrained(self) -> PretrainedUse | None:
+        return None
+
+    @property
     def engine(self) -> EngineName | None:
         """Returns the engine that the job names or needs, or None if any will do."""
         return engine_needed({"resources": dict(self.resources), "xla": self.xla})
@@ -305,7 +310,8 @@ class JobSpec(Section):
 
         Only the trainer can tell what a custom model's options do to its weights.
         """
-        model, free = self.model_dump()["model"], ("init", "dropout", "name", "options", "weights")
+        model = self.model_dump()["model"]
+        free = ("init", "dropout", "name", "options", "weights", "revision")
         own = {f"model.{field}": value for field, value in model.items() if field not in free}
         return {"task": self.task, "data": self.data.kind, **own}
 
@@ -361,7 +367,8 @@ class JobSpec(Section):
             return self
         if self.privacy.discovery and not (self.makes_rows and self.data.kind in (None, "table")):
             raise conflict("privacy.discovery", "is for synthetic tables. Remove it.")
-        check_declared(self.data, self.privacy, labelled=self.is_labelled)
+        if not (self.pretrained and self.data.kind == "text"):  # its tokens are public
+            check_declared(self.data, self.privacy, labelled=self.is_labelled)
         if self.batch_size > (self.privacy.examples or self.batch_size):
             raise conflict(
                 "batch_size",

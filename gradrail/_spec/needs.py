@@ -1,27 +1,36 @@
-"""What a job can need from a worker's operator: custom networks, and permission to read data."""
+"""What a job can need from a worker's operator: custom networks, data and pretrained models."""
 
 from collections.abc import Collection
+from typing import NamedTuple
 
 from gradrail.errors import FieldProblem
 
 from . import Spec
 from .base import suggest
 from .data import as_folder, is_allowed
+from .pretrained import UPLOADED, is_model_allowed
 
 # Stands among the names of networks for any that a job brings as its own code.
 ANY_CODE = "*"
 
 
-def needs(spec: Spec) -> tuple[str | None, str | None]:
-    """Returns the name of the job's custom networks and its data's address. Either may be None."""
+class Needs(NamedTuple):
+    network: str | None
+    uri: str | None
+    pretrained: str | None
+
+
+def needs(spec: Spec) -> Needs:
     plugin = spec.custom.name if spec.custom else None
-    return ANY_CODE if spec.code else plugin, spec.data.uri and as_folder(spec.data.uri)
+    uri, use = spec.data.uri and as_folder(spec.data.uri), spec.pretrained
+    return Needs(ANY_CODE if spec.code else plugin, uri, use.name if use else None)
 
 
 def unprovided(
-    network: str | None, uri: str | None, networks: Collection[str], prefixes: Collection[str]
+    needed: Needs, networks: Collection[str], prefixes: Collection[str], models: list[str]
 ) -> FieldProblem | None:
-    """Returns the problem if the network is not available or the address not allowed, else None."""
+    """Returns the problem if one of the needs is not met, else None."""
+    network, uri, pretrained = needed
     if network == ANY_CODE and network not in networks:
         message = (
             "no worker may run a job's own code. Start one with --allow-code, or have its operator "
@@ -41,4 +50,11 @@ def unprovided(
             "A worker's operator allows a prefix with --allow-uri; `data.path` needs none."
         )
         return FieldProblem(field="data.uri", message=message)
+    if pretrained and not is_model_allowed(pretrained, models):
+        asked, *names = (it.replace(UPLOADED, "uploads") for it in (pretrained, *models))
+        message = (
+            f"no worker may load {asked}. They allow: {', '.join(sorted(set(names)))}. A "
+            "worker's operator allows a pretrained model with --allow-model."
+        )
+        return FieldProblem(field="model", message=message)
     return None

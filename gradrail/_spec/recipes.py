@@ -33,6 +33,14 @@ _TEXT = {
     "clipping": {"method": "global_norm", "threshold": 1.0},
     "batch_size": 32,
 }
+_FINE_TUNING = {
+    **_TEXT,
+    "batch_size": 4,
+    "steps": 200,
+    "checkpoints": {"every": 50},
+    "eval": {"every": 50, "samples": 200},
+}
+_SHORT_ADAM = {**_ADAM, "epsilon": 1e-8, "schedule": {"name": "cosine", "warmup_steps": 5}}
 _CLASSES = {
     "data": {"holdout": 0.1},
     "optimizer": {**_ADAM, "learning_rate": 2e-3},
@@ -79,6 +87,21 @@ RECIPES: dict[str, dict[str, Document]] = {
             "model": {"architecture": "lstm", "width": 128},
             "batch_size": 256,
             "steps": 500,
+        },
+        "pretrained, with lora": {
+            **_FINE_TUNING,
+            "optimizer": {**_SHORT_ADAM, "learning_rate": 5e-4},
+        },
+        "pretrained, every weight": {
+            **_FINE_TUNING,
+            "optimizer": {**_SHORT_ADAM, "learning_rate": 5e-5},
+        },
+        "privacy, pretrained": {
+            **_PRIVATE,
+            "optimizer": {**_PRIVATE_ADAM, "learning_rate": 2e-3},
+            "batch_size": 64,
+            "micro_batch_size": 4,
+            "steps": 100,
         },
     },
     "classifier": {
@@ -152,7 +175,13 @@ def wgan_recipe(spec: Document) -> Document:
 def language_model_recipe(spec: Document) -> Document:
     data, cases = _section(spec, "data"), RECIPES["language_model"]
     implied = {"kind": "text"} if any(map(data.get, SOURCES[1:])) else {}
-    if spec.get("privacy") and not data.get("vocabulary"):
+    model = _section(spec, "model")
+    if "pretrained" in model or _named(model, "architecture") == "pretrained":
+        spec = {**spec, "model": {"architecture": "pretrained", **model}}
+        is_whole = model.get("lora") in (None, False)
+        recipe = cases[f"pretrained, {'every weight' if is_whole else 'with lora'}"]
+        return _with_recipe(_with_data(spec, implied), recipe, cases["privacy, pretrained"])
+    if spec.get("privacy") and not (data.get("vocabulary") or model.get("tokenizer")):
         implied["tokens"] = "bytes"
     is_transformer = _named(spec.get("model"), "architecture") == "transformer"
     recipe = cases["transformer" if is_transformer else "lstm"]

@@ -31,11 +31,12 @@ def count_examples(service: Service, spec: Spec) -> int:
         raise SpecError.at(
             "privacy.examples",
             "is required, because the server cannot count this data: it is at a `uri` or in "
-            "`dataset()`, is very large, or cannot be read as the spec says. Give the number of "
-            "examples.",
+            "`dataset()`, is very large, needs a tokenizer, or cannot be read as the spec says. "
+            "Give the number of examples.",
         )
     if count < 8:
-        what = "sequences of `model.sequence_length`" if spec.data.kind == "text" else "examples"
+        is_cut = spec.data.kind == "text" and not spec.pretrained
+        what = "sequences of `model.sequence_length`" if is_cut else "examples"
         raise SpecError.at("data", f"has only {count} {what}. Privacy needs some thousands.")
     return count
 

@@ -75,6 +75,9 @@ def waiting_for(worker: WorkerRow, most: int, now: float) -> ColumnElement[bool]
         JobRow.id == worker.only_job if worker.only_job else true(),
         or_(JobRow.network.is_(None), JobRow.network.in_(worker.networks)),
         or_(JobRow.uri.is_(None), *(func.substr(JobRow.uri, 1, len(f)) == f for f in folders)),
+        or_(JobRow.pretrained.is_(None), *map(_is_among, worker.models))
+        if worker.models
+        else true(),
     )
     first = select(JobRow.number).where(suits).order_by(*QUEUE_ORDER).limit(most)
     heads = (
@@ -83,6 +86,10 @@ def waiting_for(worker: WorkerRow, most: int, now: float) -> ColumnElement[bool]
         for engine in (None, worker.engine)
     )
     return and_(suits, JobRow.number.in_(union_all(*map(select, heads))))
+
+
+def _is_among(allowed: str) -> ColumnElement[bool]:
+    return func.substr(JobRow.pretrained + "/", 1, len(allowed) + 1) == f"{allowed}/"
 
 
 def can_run(worker: WorkerRow, job: JobRow) -> bool:
@@ -95,7 +102,7 @@ def can_run(worker: WorkerRow, job: JobRow) -> bool:
         and (job.hosts == 1 or worker.accelerator != "tpu" or job.accelerator == "tpu")
         and job.revision <= worker.revision
         and worker.only_job in (None, job.id)
-        and not unprovided(job.network, job.uri, [worker])
+        and not unprovided(needs_of(job), [worker])
     )
 
 
@@ -130,13 +137,17 @@ def reservations(session: Session, workers: Fleet, now: float) -> Reservations:
     return found
 
 
-def unprovided(
-    network: str | None, uri: str | None, workers: list[WorkerRow]
-) -> FieldProblem | None:
-    """Returns a problem if none of these workers offers the job's custom network or data URI."""
+def needs_of(job: JobRow) -> needs.Needs:
+    return needs.Needs(job.network, job.uri, job.pretrained)
+
+
+def unprovided(needed: needs.Needs, workers: list[WorkerRow]) -> FieldProblem | None:
+    """Returns a problem if none of these workers offers one of the things that a job needs."""
     networks = {name for worker in workers for name in worker.networks}
     prefixes = {prefix for worker in workers for prefix in worker.uri_prefixes}
-    return needs.unprovided(network, uri, networks, prefixes)
+    are_limited = all(worker.models for worker in workers)
+    models = [name for worker in workers for name in worker.models if are_limited]
+    return needs.unprovided(needed, networks, prefixes, models)
 
 
 def why_waiting(job: JobRow, workers: Fleet, gangs: Reservations, now: float) -> tuple[str, str]:
@@ -144,7 +155,7 @@ def why_waiting(job: JobRow, workers: Fleet, gangs: Reservations, now: float) ->
     workers = [(worker, held) for worker, held in workers if worker.only_job in (None, job.id)]
     if not workers:
         return "no_worker", "No worker is connected. Start one with `gradrail worker`."
-    if lack := unprovided(job.network, job.uri, [worker for worker, _ in workers]):
+    if lack := unprovided(needs_of(job), [worker for worker, _ in workers]):
         return "no_matching_worker", f"For `{lack.field}`, {lack.message}"
     if job.engine and all(worker.engine != job.engine for worker, _ in workers):
         why = "which it needs" if engine_needed(job.spec) else "on which it began"
@@ -166,7 +177,7 @@ def why_waiting(job: JobRow, workers: Fleet, gangs: Reservations, now: float) ->
         wanted = "device" if job.accelerator == "any" else job.accelerator
         rest = " on each host" if job.hosts > 1 else ""
         rest += f", on {job.engine}" * any(job.engine not in (None, w.engine) for w, _ in workers)
-        rest += ", together with its networks and data" if job.network or job.uri else ""
+        rest += ", together with its networks and data" if any(needs_of(job)) else ""
         offers = sorted({_offer(worker, job) for worker, _ in workers})
         return "no_matching_worker", (
             f"No connected worker has the {(job.replicas or job.hosts) // job.hosts} x {wanted} "

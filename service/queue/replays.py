@@ -86,7 +86,7 @@ def _can_replay(worker: WorkerRow, job: JobRow) -> bool:
         worker.revision >= REVISION and not worker.trouble and worker.only_job in (None, job.id)
     )
     is_fit &= job.engine in (None, worker.engine)
-    return is_fit and not placement.unprovided(job.network, job.uri, [worker])
+    return is_fit and not placement.unprovided(placement.needs_of(job), [worker])
 
 
 def claim(service: Service, asking: Claim) -> Assignment | None:

@@ -16,10 +16,13 @@ from gradrail._protocol import (
     Ended,
     Judged,
     Message,
+    Pinned,
     Raised,
     Report,
     Saved,
 )
+from gradrail._spec import parse_spec
+from gradrail._spec.documents import merge
 from gradrail._spec.uploads import NETWORK_FILES, uploads_of
 from gradrail.errors import SpecError
 from gradrail.resources import FileInfo
@@ -243,6 +246,8 @@ def _apply_message(tx: Transaction, job: JobRow, message: Message) -> None:
             job.verdict = checkpoints.storable_verdict(message.verdict)
         case Applied():
             tunings.acknowledge(tx, job, message)
+        case Pinned():
+            _pin(job, message.revision)
         case Saved():
             store_outages.clear(tx, job)
             checkpoints.add(tx, job, message)
@@ -251,6 +256,12 @@ def _apply_message(tx: Transaction, job: JobRow, message: Message) -> None:
                 store_outages.clear(tx, job)
                 checkpoints.add(tx, job, message.checkpoint)
             _end_attempt(tx, job, message)
+
+
+def _pin(job: JobRow, revision: str) -> None:
+    if use := parse_spec(job.spec).pretrained:
+        job.initial_spec = merge(job.initial_spec, use.pinned(revision))
+        job.spec = merge(job.spec, use.pinned(revision))
 
 
 def _end_attempt(tx: Transaction, job: JobRow, ended: Ended) -> None:

@@ -15,7 +15,7 @@ from gradrail._revisions import revision_needed, revision_to_read
 from gradrail._spec import Spec, forecast, forked, parse_spec
 from gradrail._spec.custom import CustomModel
 from gradrail._spec.data import KINDS, Data
-from gradrail._spec.documents import Document, difference, leaves
+from gradrail._spec.documents import Document, difference, leaves, merge
 from gradrail._spec.explain import show
 from gradrail._spec.job import InitFrom
 from gradrail._spec.needs import needs
@@ -97,6 +97,9 @@ def _with_its_origin(service: Service, spec: Spec) -> tuple[Spec, CheckpointRow 
                 f"is {mine}, but the weights of job {parent.id} are for {theirs.get(field)}. "
                 "Keep it the same, or submit a job that starts from scratch.",
             )
+    if (use := spec.pretrained) and not use.revision and (known := parents.pretrained):
+        pin = use.pinned(known.revision) if known.revision else {}
+        spec = parse_spec(merge(spec.model_dump(mode="json"), pin))
     before, after = (
         without_derived(
             it.model_dump(mode="json", exclude={"name", "drill", "init_from"}), {"privacy": {}}
@@ -195,7 +198,7 @@ def _check_room(tx: Transaction, count: int) -> None:
 
 def _new_job(resolved: Resolved, group: str | None, by: str | None) -> JobRow:
     document, spec, _, ledger, _, overrides = resolved
-    complete, (network, uri) = spec.model_dump(mode="json"), needs(spec)
+    complete = spec.model_dump(mode="json")
     return JobRow(
         id=secrets.token_hex(6),
         group=group,
@@ -211,8 +214,7 @@ def _new_job(resolved: Resolved, group: str | None, by: str | None) -> JobRow:
         replicas=spec.resources.replicas,
         hosts=spec.resources.hosts,
         engine=spec.engine,
-        network=network,
-        uri=uri,
+        **needs(spec)._asdict(),
         revision=revision_needed(complete),
         state="queued",
     )
@@ -253,6 +255,11 @@ def _check_network_files(service: Service, spec: Spec) -> None:
         if found and not found.filename.lower().endswith(endings):
             wanted = "a `.py` file or a folder" if field == "code" else " or ".join(endings)
             raise SpecError.at(field, f"{found.filename} is not {wanted}.")
+    if (use := spec.pretrained) and isinstance(use.source, Upload):
+        found = _find_upload(service, use.source, use.field)
+        if found and not found.filename.lower().endswith(".zip"):
+            remedy = "Give the whole folder, which also has `config.json` and the tokenizer."
+            raise SpecError.at(use.field, f"{found.filename} is one file. {remedy}")
 
 
 def _kind_of_upload(service: Service, data: Data | Upload, field: str) -> Kind | None:
@@ -278,14 +285,14 @@ def _find_upload(service: Service, data: Data | Upload, field: str) -> Dataset |
 
 
 def _check_provided(service: Service, spec: Spec) -> None:
-    """Raises if workers are connected and none offers the spec's custom network or data URI.
+    """Raises if workers are connected and none offers the spec's network, data or model.
 
     With no worker connected the job is accepted, and waits for one that suits it.
     """
     if any(needs(spec)):
         with service.database.reading() as session:
             workers = [w for w, _ in placement.fleet(service, session) if not w.only_job]
-        if workers and (lack := placement.unprovided(*needs(spec), workers)):
+        if workers and (lack := placement.unprovided(needs(spec), workers)):
             raise SpecError([lack])
 
 

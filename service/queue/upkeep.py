@@ -81,7 +81,7 @@ def _victims(service: Service) -> list[JobRow]:
                 w.replicas,
                 w.revision,
                 w.only_job,
-                (*w.networks, *w.uri_prefixes),
+                (*w.networks, *w.uri_prefixes, *w.models),
             ): w
             for w, _ in workers
         }

@@ -19,6 +19,7 @@ from gradrail._requests import (
     ExportRequest,
     PredictRequest,
     SampleRequest,
+    is_fine_tuned,
     sample_formats,
 )
 from gradrail._spec.uploads import DATASET_FILE
@@ -57,7 +58,7 @@ def ask_for_samples(service: Service, job_id: str, asked: SampleRequest, by: Cal
     row.order, row.format = asked.order(), asked.format or sample_formats(job.spec)[0]
     row.headers["Gradrail-Seed"] = str(row.order["seed"])
     is_quick = asked.n <= _QUICK_SAMPLES.get(kind, _QUICK_SAMPLES["images"])
-    return _queue(service, row, "quick" if is_quick else "bulk")
+    return _queue(service, row, "quick" if is_quick and not is_fine_tuned(job.spec) else "bulk")
 
 
 def ask_for_predictions(
@@ -91,6 +92,8 @@ def ask_for_preview(service: Service, document: Mapping[str, Any], by: Caller) -
     spec = submission.with_its_data(service, wanted)
     if not (spec.data.dataset or spec.data.builtin):
         raise SpecError.at("data", "only an upload or built-in data can be previewed.")
+    if (use := spec.pretrained) and not isinstance(use.source, str):
+        raise SpecError.at(use.field, "only a model on the hub can be previewed. Submit the job.")
     with service.database.reading() as session:
         require_worker(service, session, None)
         _check_room(session, by)

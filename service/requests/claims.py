@@ -9,8 +9,8 @@ from sqlalchemy.orm import Session, load_only
 
 from gradrail._orders import MODEL_FILES
 from gradrail._protocol import RequestAssignment, RequestClaim, RequestReport
-from gradrail._requests import preferred_engine
-from gradrail._spec.uploads import CODE_FILE, DATASET_FILE, uploads_of
+from gradrail._requests import model_uploads, preferred_engine
+from gradrail._spec.uploads import DATASET_FILE
 from gradrail.resources import FileInfo
 
 from .. import datasets
@@ -29,7 +29,7 @@ _BUSY_LANES = select(RequestRow.lane).where(
 _DUE = (
     select(RequestRow, JobRow)
     .outerjoin(JobRow)
-    .options(load_only(JobRow.id, JobRow.network, JobRow.spec, JobRow.engine))
+    .options(load_only(JobRow.id, JobRow.network, JobRow.pretrained, JobRow.spec, JobRow.engine))
     .where(RequestRow.due_at <= bindparam("now"), RequestRow.lane.not_in(_BUSY_LANES))
     .order_by(RequestRow.created_at)
     .with_for_update(of=RequestRow, skip_locked=True)
@@ -75,10 +75,10 @@ def _lease(
                 name: FileInfo(**saved.files[name]) for name in MODEL_FILES if name in saved.files
             }
             order["spec"] = job.spec
-            if digest := uploads_of(job.spec).get(CODE_FILE):
-                code = datasets.find(tx.session, digest)
-                files[CODE_FILE] = FileInfo(size=code.size, sha256=code.id)
-                order["filenames"] = {**order.get("filenames", {}), CODE_FILE: code.filename}
+            for file, digest in model_uploads(job.spec).items():
+                upload = datasets.find(tx.session, digest)
+                files[file] = FileInfo(size=upload.size, sha256=upload.id)
+                order["filenames"] = {**order.get("filenames", {}), file: upload.filename}
     except (Gone, NotFound) as error:
         row.failure = str(error)
         _settle(tx, row)
@@ -103,7 +103,7 @@ def open_file(service: Service, request_id: str, key: str, name: str) -> BinaryI
     with service.database.reading() as session:
         row = _held(session, request_id, key)
         job = find_job(session, row.job_id) if row.job_id else None
-        digest = uploads_of(job.spec).get(name) if job and name == CODE_FILE else None
+        digest = model_uploads(job.spec).get(name) if job else None
         digest = row.dataset if name == DATASET_FILE else digest
         upload = datasets.find(session, digest) if digest else None
     if upload:

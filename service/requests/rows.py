@@ -7,6 +7,7 @@ from sqlalchemy.orm import Session
 
 from gradrail._revisions import REVISION
 from gradrail._spec.needs import ANY_CODE
+from gradrail._spec.pretrained import is_model_allowed
 
 from ..context import Service
 from ..refusals import Conflict
@@ -19,7 +20,7 @@ INLINE_BYTES = 256 * 1024
 KEPT_SECONDS = 3600
 # Statements that every request runs are built once, which takes longer than running them.
 _LIVE_WORKERS = select(
-    WorkerRow.revision, WorkerRow.trouble, WorkerRow.only_job, WorkerRow.networks
+    WorkerRow.revision, WorkerRow.trouble, WorkerRow.only_job, WorkerRow.networks, WorkerRow.models
 ).where(WorkerRow.last_seen_at > bindparam("since"))
 
 
@@ -32,6 +33,7 @@ def can_fulfil(worker: WorkerRow | Row[*tuple[Any, ...]], job: JobRow | None) ->
     is_fit = worker.revision >= REVISION and not worker.trouble
     if not job:
         return is_fit and not worker.only_job
+    is_fit &= not job.pretrained or is_model_allowed(job.pretrained, worker.models)
     return is_fit and worker.only_job in (None, job.id) and job.network in (None, *worker.networks)
 
 
@@ -49,4 +51,6 @@ def require_worker(service: Service, session: Session, job: JobRow | None) -> No
         has_code = job.network == ANY_CODE
         need += " and may run the job's code" if has_code else f" and has `{job.network}`"
         option = " --allow-code" if has_code else " --plugin FILE"
+    if job and job.pretrained:
+        need += " and may load the job's pretrained model"
     raise Conflict(f"No worker is connected that {need}. Start one with `gradrail worker{option}`.")

@@ -61,6 +61,7 @@ class JobRow(Base):
     engine: Mapped[EngineName | None]  # the one that it needs or began on
     network: Mapped[str | None]  # the name of its custom network
     uri: Mapped[str | None]  # normalised by `as_folder`
+    pretrained: Mapped[str | None]  # its `PretrainedUse.name`
     # The lowest protocol revision that its worker must have.
     revision: Mapped[int] = mapped_column(server_default="1")
 
@@ -266,6 +267,7 @@ class WorkerRow(Base):
     only_job: Mapped[str | None]
     networks: Mapped[list[str]] = mapped_column(server_default="[]")
     uri_prefixes: Mapped[list[str]] = mapped_column(server_default="[]")
+    models: Mapped[list[str]] = mapped_column(server_default="[]")
     pool: Mapped[str] = mapped_column(server_default="default")
     build: Mapped[str] = mapped_column(server_default="")
     address: Mapped[str | None]

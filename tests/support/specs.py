@@ -35,6 +35,13 @@ def tiny_language_model(architecture="lstm", **changes):
     return merge({**spec, "model": model, "eval": {"samples": 50}}, changes)
 
 
+def tiny_fine_tuning(**changes):
+    model = {"pretrained": {"dataset": "0"}, "lora": {"rank": 4}, "sequence_length": 64}
+    spec = {"task": "language_model", "data": {"dataset": "0"}, "model": model, "steps": 20}
+    rest = {"optimizer": {"learning_rate": 1e-2}, "eval": {"answer_tokens": 6}}
+    return merge(spec | rest, changes)
+
+
 def tiny_tabular(**changes):
     spec = {"task": "tabular", "data": {"dataset": "0"}, "batch_size": 50, "steps": 20}
     return merge({**spec, "model": {"width": 16}, "eval": {"samples": 50}}, changes)

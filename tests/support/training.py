@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -25,6 +26,10 @@ load_backend().split_cpu(8)  # before any test's first operation
 tensorflow_only = pytest.mark.skipif(ENGINE != "tensorflow", reason="it is about TensorFlow")
 
 
+def zipped(folder):
+    return Path(shutil.make_archive(folder, "zip", folder))
+
+
 def require_replicas(count):
     if ACCELERATOR != "cpu" and load_backend().probe(ACCELERATOR, None).count < count:
         pytest.skip(f"it needs {count} devices")
@@ -44,6 +49,7 @@ class Run:
         worker_config=None,
         code=None,
         weights=None,
+        base=None,
         **assignment,
     ):
         """`after` is a run and a step of it to start from, and `inherited` makes that a fork."""
@@ -58,6 +64,8 @@ class Run:
             )
         uploads = {DATASET_FILE: upload, EVAL_DATASET_FILE: public}
         uploads |= {CODE_FILE: code, START_WEIGHTS_FILE: weights}
+        if base:  # a pretrained model's folder
+            uploads[parse_spec(spec).pretrained.file] = zipped(base)
         worker_config = WorkerConfig(allow_code=True) if code else worker_config
         for file, path in uploads.items():
             if path:

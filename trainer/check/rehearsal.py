@@ -22,13 +22,12 @@ from gradrail._protocol import (
     Message,
     Start,
 )
+from gradrail._requests import model_uploads
 from gradrail._spec.documents import merge
-from gradrail._spec.uploads import CODE_FILE
 from gradrail.resources import Dataset
 
 from ..checkpoints import format2
 from ..data.tables.table import TableEncoding
-from ..data.text import Tokens
 from ..errors import InputError
 from ..failures import summary
 from ..loop.train import train
@@ -124,8 +123,8 @@ def _state(folder: Path) -> dict[str, bytes]:
 
 def _run_model(order: CheckOrder, job: JobUnderCheck, folder: Path) -> list[str]:
     data, task = job.task.data, job.spec.task
-    if CODE_FILE in order.filenames:
-        shutil.copy(order.folder / CODE_FILE, folder)
+    for file in model_uploads(order.spec):
+        (folder / file).symlink_to((order.folder / file).resolve())
     wanted = ModelOrder(
         folder=folder,
         out=folder / "predictions.csv",
@@ -139,7 +138,10 @@ def _run_model(order: CheckOrder, job: JobUnderCheck, folder: Path) -> list[str]
         return ["predicted"]
     if not any(folder.glob("samples.[nct]*")):  # it has no `sample`, or no characters to write
         return []
-    ending = {Tokens: "txt", TableEncoding: "csv"}.get(type(data.encoding), "npy")
+    ending = "csv" if isinstance(data.encoding, TableEncoding) else "npy"
+    ending, prompt = (
+        ("txt", "a" * bool(data.formatter)) if task == "language_model" else (ending, None)
+    )
     wanted.out = folder / f"drawn.{'npy' if task == 'custom' else ending}"
-    run_order(SampleOrder(**dict(wanted), count=_SAMPLES, seed=0))
+    run_order(SampleOrder(**dict(wanted), count=_SAMPLES, seed=0, prompt=prompt))
     return ["sampled"]

@@ -136,6 +136,19 @@ def free_values(variables: Iterable[keras.Variable]) -> None:
         variable._value = None
 
 
+@contextmanager
+def without_values() -> Iterator[None]:
+    """The variables that are made within this block take no memory. See `read_on_demand`."""
+    with keras.StatelessScope(initialize_variables=False):
+        yield
+    global_state.set_global_attribute("uninitialized_variables", [])
+
+
+def read_on_demand(variable: keras.Variable, read: Callable[[], Tensor]) -> None:
+    """Has a variable with no value call `read` each time that it is asked for one."""
+    variable._initializer = lambda shape, dtype: read().astype(dtype, order="C", copy=False)
+
+
 def do_without_tensorflow() -> None:
     """On another backend, Keras imports an installed TensorFlow just to test for its types."""
     module_utils.tensorflow._available = False

@@ -160,6 +160,10 @@ class StatelessModel:
         """Call this once the engine has them, or they would stay in memory as a stale copy."""
         free_values(self.initial.params.values())
 
+    def share_frozen(self, frozen: Arrays) -> None:
+        """Takes the engine's frozen weights for its own, so that there is only one copy of them."""
+        self.initial = self.initial._replace(frozen=self.initial.frozen | frozen)
+
     def values_for(
         self, model: keras.Model, variables: ModelVariables
     ) -> list[tuple[keras.Variable, Tensor]]:
@@ -208,7 +212,12 @@ class _Scope(keras.StatelessScope):  # type: ignore[misc]
     """Also notes which variables are assigned, and whether `model.losses` is read."""
 
     def __init__(self, values: Any = None, as_in_fit: bool = False) -> None:
-        super().__init__(values, collect_losses=True)
+        # Keras would refuse a weight that is given as a copy for each example.
+        stacked = {id(own): it for own, it in values or () if len(it.shape) > own.ndim}
+        super().__init__(
+            [it for it in values or () if id(it[0]) not in stacked], collect_losses=True
+        )
+        self.state_mapping |= stacked
         self._as_in_fit, self.assigned, self.were_losses_read = as_in_fit, set[int](), False
 
     def add_update(self, update: tuple[keras.Variable, Tensor]) -> None:

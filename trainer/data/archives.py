@@ -1,11 +1,13 @@
-"""Reads zip and gzip files within limits. Nothing is unpacked to disk, so nothing can escape."""
+"""Reads zip and gzip files within limits."""
 
 import gzip
 import io
 import re
+import shutil
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import IO, NamedTuple
 
 from gradrail._formats import DAMAGE, ZIP_METHODS, is_junk_file
@@ -82,6 +84,14 @@ class Archive:
 
     def open(self, name: str) -> File:
         return File(name, io.BytesIO(self.read(name)))
+
+    def copy(self, name: str, path: Path) -> None:
+        with (
+            report_damage(f"{name} in {self.name}", ValueError),
+            self._zip.open(self._members[name]) as stream,
+            path.open("wb") as file,
+        ):
+            shutil.copyfileobj(stream, file)
 
     def _checked_name(self, member: zipfile.ZipInfo) -> str:
         name = member.filename.replace("\\", "/")  # as some Windows tools write it

@@ -13,8 +13,10 @@ import numpy as np
 
 from gradrail._protocol import Spend
 
+from ..errors import InputError
 from .dataset import Dataset
 from .encoding import Array, Batch, Random
+from .records.packing import Sequences
 
 _STEPS_AHEAD = 4
 
@@ -72,6 +74,8 @@ def encode_batches(data: Dataset, indices: Array, random: Random) -> Batch:
 
 
 def make_batches(data: Dataset, order: Epochs | Poisson, per_step: int) -> "Batches":
+    if isinstance(data.examples, Sequences) and isinstance(order, Epochs):
+        return PackedBatches(data, order)
     kind = Batches if isinstance(data.examples, np.ndarray) else StreamedBatches
     return kind(data, order, per_step)
 
@@ -88,15 +92,45 @@ class Batches:
         made = [self._at(step) for step in steps]
         return {name: np.stack([batch[name] for batch in made]) for name in made[0]}
 
-    def indices(self, step: int) -> Array:
-        """Returns which examples a step sees. With privacy, each call draws others."""
+    def by_example(self, step: int) -> tuple[Batch, Array]:
+        """Returns a step's batches with one example in each row, and those examples' indices."""
         chosen = self._order.choose(step, self._per_step, len(self._training))
-        return np.asarray(self._training[chosen.positions])
+        return self._at(step), self._training[chosen.positions]
 
     def _at(self, step: int) -> Batch:
         positions, present, random = self._order.choose(step, self._per_step, len(self._training))
         batch = encode_batches(self._data, self._training[positions], random)
         return batch if present is None else {**batch, "present": present}
+
+
+class PackedBatches(Batches):
+    """Batches of sequences, in each of which several examples may lie."""
+
+    def __init__(self, data: Dataset, order: Epochs) -> None:
+        super().__init__(data, order, 1)
+        assert isinstance(data.examples, Sequences)
+        self._sequences, self._groups = data.examples, data.examples.groups(data.training)
+        if not self._groups:
+            raise InputError("data.exclude: it leaves no example to train on.")
+
+    def by_example(self, step: int) -> tuple[Batch, Array]:
+        """The batch has more rows than the step's own, and the same gradient."""
+        indices = np.concatenate(self._groups_at(step))
+        longest = int(self._sequences.sizes[indices].max())
+        return self._encoded(indices[:, None].tolist(), longest), indices[None]
+
+    def _at(self, step: int) -> Batch:
+        return self._encoded(self._groups_at(step))
+
+    def _groups_at(self, step: int) -> list[list[int]]:
+        return [
+            self._groups[n] for n in self._order.choose(step, 1, len(self._groups)).positions[0]
+        ]
+
+    def _encoded(self, groups: list[list[int]], length: int | None = None) -> Batch:
+        rows = self._sequences.rows(groups, length)
+        batch = self._data.encoding.batch(rows, None, np.random.default_rng(0))
+        return {name: values[None] for name, values in batch.items()}
 
 
 class StreamedBatches(Batches):

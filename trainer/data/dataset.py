@@ -3,13 +3,17 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from ..errors import InputError
 from .encoding import Array, Encoding, Random
 from .outliers import Outliers, strays_among
+
+if TYPE_CHECKING:
+    from .pretrained import PretrainedFiles
+    from .records.formatting import Formatter
 
 MIN_EXAMPLES = 8
 _NAMED = 3
@@ -72,6 +76,11 @@ class Dataset:
     """For synthetic rows, the table's own values by column, of which `examples` are the codes."""
     warnings: Sequence[str] = ()
     """What the reader found doubtful."""
+    holds_out_the_end: bool = False
+    """True for stretches of a running text, whose neighbours are much alike."""
+    pretrained: "PretrainedFiles | None" = None
+    """The model whose tokens or features the job uses."""
+    formatter: "Formatter | None" = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -86,6 +95,8 @@ class Dataset:
         """
         count = max(round(len(self.examples) * self.holdout), 1) if self.holdout else 0
         chosen = np.random.default_rng(0).permutation(len(self.examples))[:count]
+        if self.holds_out_the_end:
+            chosen = np.arange(len(self.examples) - count, len(self.examples))
         return chosen[~np.isin(chosen, self.excluded)]
 
     @cached_property
@@ -128,12 +139,17 @@ class Dataset:
 
         They are never trained on, and are the same at every call.
         """
+        source, indices = self.unseen_indices(most)
+        if not len(indices):
+            return None
+        return source.take(indices, np.random.default_rng(0)), source.labels_of(indices)
+
+    def unseen_indices(self, most: int) -> tuple["Dataset", Array]:
+        """Returns the data set that holds the evaluation examples, and their indices in it."""
         source, indices = self, self.held_out
         if self.test:
             source, indices = self.test, np.random.default_rng(0).permutation(self.test.training)
-        if not len(indices := source.without_strays(indices)[:most]):
-            return None
-        return source.take(indices, np.random.default_rng(0)), source.labels_of(indices)
+        return source, source.without_strays(indices)[:most]
 
     def labels_of(self, indices: Array) -> Array | None:
         if self.labels is None:

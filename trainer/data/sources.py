@@ -15,7 +15,7 @@ from gradrail._protocol import Ledger, WorkerConfig
 from gradrail._spec import Spec
 from gradrail._spec.base import suggest
 from gradrail._spec.data import KINDS, Data
-from gradrail._spec.language_model import LanguageModelSpec
+from gradrail._spec.language_model import LanguageModelSpec, Pretrained
 from gradrail._spec.regression import RegressionSpec
 from gradrail._spec.uploads import DATASET_FILE, EVAL_DATASET_FILE
 
@@ -28,6 +28,9 @@ from .declared import declared_arrays
 from .encoding import Array, ArrayInfo, Encoding, Pixels, Points
 from .labels import GivenLabels, NoLabels, config_for
 from .loading import for_training, listing_of, load, read
+from .locations import Listing
+from .pretrained import PretrainedFiles, open_pretrained
+from .records.loading import ExampleLoader
 from .tables.known import read_cells_as, read_table_as
 from .tables.layout import Purpose, RawColumn
 from .tables.loading import read_table
@@ -35,6 +38,7 @@ from .tables.private import read_private_table
 from .tables.table import TableEncoding
 from .targets import with_targets
 from .text import Tokens, read_text, read_text_as
+from .tokenizer import Tokenizer
 from .unchanged import Unchanged
 
 _PREDICTING = Purpose(is_predicted=True)
@@ -63,7 +67,11 @@ def load_for_job(
     `filenames` maps each upload in `folder` to the user's name for it. If the spec names no data,
     the module's `dataset()` is taken.
     """
-    config, make_own = config_for(spec), None
+    config, make_own, files = config_for(spec), None, None
+    if use := spec.pretrained:
+        files = open_pretrained(use, worker_config, folder, filenames.get(use.file, ""))
+    if files and isinstance(spec.model, Pretrained):
+        return _load_examples(spec, spec.model, files, worker_config, folder, filenames)
     if not config.has_source:
         assert module
         if not module.has("dataset"):
@@ -75,16 +83,16 @@ def load_for_job(
     upload = folder / DATASET_FILE, filenames.get(DATASET_FILE, "")
     source = own.SOURCE if make_own else config.uri or upload[1] or config.builtin or ""
     try:
-        data = _load(spec, config, worker_config, *upload, make_own, precedent)
+        data = _load(spec, config, worker_config, *upload, make_own, precedent, files)
     except NoLabels:
         if config.label or not isinstance(config, GivenLabels):
             raise
         config = config.model_copy(update={"conditional": False})
-        data = _load(spec, config, worker_config, *upload, make_own, precedent)
+        data = _load(spec, config, worker_config, *upload, make_own, precedent, files)
     if spec.privacy:
         data = _as_private(data, spec, source)
     kept_indices(len(data.examples), config.exclude, source)
-    data = _for_the_task(data, spec, config)
+    data = replace(_for_the_task(data, spec, config), pretrained=files)
     if spec.guard.on_bad_example == "keep":
         data = data.uncapped()
     if spec.eval.data:
@@ -136,6 +144,29 @@ def load_columns_as(table: TableEncoding, config: Data, columns: list[RawColumn]
     return _conformed(read_cells_as(table, columns, config, _PREDICTING), table, columns[0].source)
 
 
+def _load_examples(
+    spec: Spec,
+    model: Pretrained,
+    files: PretrainedFiles,
+    worker_config: WorkerConfig,
+    folder: Path,
+    filenames: Mapping[str, str],
+) -> Dataset:
+    """Loads what a pretrained model is fine-tuned on."""
+    config, loader = spec.data, ExampleLoader(model, files, is_private=bool(spec.privacy))
+    upload = folder / DATASET_FILE, filenames.get(DATASET_FILE, "")
+    listing = listing_of(config, worker_config, *upload)
+    data = replace(loader.load(listing, config), version=listing.version if config.uri else "")
+    kept_indices(len(data.examples), config.exclude, listing.name)
+    if spec.privacy:
+        data = _as_private(data, spec, listing.name)
+    if not spec.eval.data:
+        return data
+    listing = Listing.of_file(folder / EVAL_DATASET_FILE, filenames[EVAL_DATASET_FILE])
+    test = loader.load(listing, config.model_copy(update={"exclude": []}), is_for_training=False)
+    return replace(data, test=test, warnings=[*data.warnings, *test.warnings])
+
+
 def _load(
     spec: Spec,
     config: Data,
@@ -144,6 +175,7 @@ def _load(
     name: str,
     make_own: Callable[[], Any] | None,
     precedent: Precedent,
+    files: PretrainedFiles | None,
 ) -> Dataset:
     # The readers would log facts about private data.
     with redirect_stdout(io.StringIO()) if spec.privacy else nullcontext():
@@ -151,7 +183,10 @@ def _load(
             data = for_training(own_data.load(spec, config, make_own), config, own.SOURCE)
         elif isinstance(spec, LanguageModelSpec):
             listing = listing_of(config, worker_config, upload, name)
-            data = read_text(listing, config, spec.model.sequence_length, shifting=not spec.privacy)
+            length, tokenizer = spec.model.sequence_length, Tokenizer.of(files) if files else None
+            data = read_text(
+                listing, config, length, shifting=not spec.privacy, tokenizer=tokenizer
+            )
             return replace(data, version=listing.version if config.uri else "")
         elif not spec.privacy or config.builtin:
             return load(config, worker_config, upload, name, partial(_read_table, spec, precedent))

@@ -172,7 +172,7 @@ class Diagnostician:
         with self._task.plain_layers(), layers.watching(self._task.networks, self._tap) as passages:
             self._probe.prepare(case.step)  # this is where a generator makes the critic's fakes
             self._probe.differentiate(*given)
-        return layers.find_origin(passages)
+        return layers.find_origin(passages, may_be_large=self._task.has_large_activations)
 
     def _examples(
         self, case: Case, update: Update, each: Array, rows: Array

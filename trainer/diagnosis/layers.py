@@ -54,11 +54,13 @@ def watching(networks: Mapping[str, StatelessModel], tap: Tap) -> Iterator[list[
             del vars(layer)["call"]
 
 
-def find_origin(passages: list[Passage]) -> Passage | None:
+def find_origin(passages: list[Passage], *, may_be_large: bool = False) -> Passage | None:
     """Returns the first pass with a value that is not finite, or else one that blew values up."""
     for passage in passages:
         if not math.isfinite(passage.before + passage.after):
             return passage
+    if may_be_large:
+        return None
     largest = max((passage.gain for passage in passages), default=0)
     # A block has the gain of the layer in it, and that layer comes first.
     blown_up = (it for it in passages if it.gain > max(_BLOW_UP, largest / _BLOW_UP))

@@ -85,21 +85,26 @@ class Probe:
             tree.map_structure(np.asarray, update.examples),
             self._measure[update.network],
         )
-        each = (rows_of(given, [row]) for row in range(self._rows))
+        each = (rows_of(given, [row]) for row in range(_count(given)))
         norms, losses = np.array(
             [measure(update.variables, it, hyperparams) for it in each], float
         ).T
         return norms, losses
 
     def differentiate(
-        self, network: str, variables: Variables, examples: Inputs, hyperparams: Hyperparams
+        self,
+        network: str,
+        variables: Variables,
+        examples: Inputs,
+        hyperparams: Hyperparams,
+        rows: int | None = None,
     ) -> Arrays:
-        """Returns the gradient of these examples' part of the batch's mean loss."""
+        """Returns the gradient of these examples' part of the mean loss of a batch of `rows`."""
 
         def loss(params: Arrays) -> Tensor:
             given = {**variables, network: variables[network]._replace(params=params)}
             found = self._objective.loss_and_metrics(network, given, examples, hyperparams)
-            return ops.sum(found.metrics["loss"] / self._rows)
+            return ops.sum(found.metrics["loss"] / (rows or self._rows))
 
         return {
             name: ops.convert_to_tensor(gradient, sparse=False)
@@ -117,13 +122,14 @@ class Probe:
         self, network: str, variables: Variables, examples: Inputs, hyperparams: Hyperparams
     ) -> BatchGradient:
         total, loss = tree.map_structure(ops.zeros_like, variables[network].params), 0.0
-        for start in range(0, self._rows, self.rows_at_once):
-            some = rows_of(examples, range(start, min(start + self.rows_at_once, self._rows)))
+        rows = _count(examples)
+        for start in range(0, rows, self.rows_at_once):
+            some = rows_of(examples, range(start, min(start + self.rows_at_once, rows)))
             metrics, layer_state, assigned = self._objective.loss_and_metrics(
                 network, variables, some, hyperparams
             )
-            loss += ops.sum(metrics["loss"] / self._rows)
-            gradients = self.differentiate(network, variables, some, hyperparams)
+            loss += ops.sum(metrics["loss"] / rows)
+            gradients = self.differentiate(network, variables, some, hyperparams, rows)
             total = tree.map_structure(ops.add, total, gradients)
         params = variables[network].params | assigned if assigned else {}
         return BatchGradient(total, {"loss": loss}, layer_state, params)
@@ -138,6 +144,10 @@ class Probe:
             },
         )
         return found
+
+
+def _count(examples: Inputs) -> int:
+    return int(next(iter(examples.values())).shape[0])
 
 
 def rows_of(examples: Inputs, rows: Any) -> Inputs:

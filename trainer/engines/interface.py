@@ -11,7 +11,7 @@ from gradrail._protocol import Gang, Pod, ProbeResult
 from gradrail._spec import Spec
 from gradrail._spec.job import Accelerator
 
-from ..core.state import State, Tensor
+from ..core.state import Arrays, State, Tensor
 
 if TYPE_CHECKING:
     from ..core.objective import Objective, StepRng
@@ -57,6 +57,10 @@ class Engine(ABC):
     @abstractmethod
     def set_state(self, state: State) -> None:
         """Gives every replica this state. Its arrays are read one at a time."""
+
+    @abstractmethod
+    def frozen_weights(self, network: str) -> Arrays:
+        """Returns those that a function from `Backend.compile` can use where they are."""
 
     @abstractmethod
     def replica_losses(self, inputs: StepInputs) -> list[dict[str, float]]:

@@ -13,7 +13,7 @@ SIGNIFICANT = 3.0
 # The shares of the trivial model's loss that a model must save to have learnt anything, and to have
 # learnt more than a little.
 _LEAST_GAIN, _SMALL_GAIN = 0.01, 0.05
-Learning = Literal["learnt", "partly", "behind", "unclear", "nothing"]
+Learning = Literal["learnt", "partly", "behind", "unclear", "nothing", "worse"]
 
 
 class Estimate(NamedTuple):
@@ -49,7 +49,8 @@ class Flaw(NamedTuple):
 class Assessment(NamedTuple):
     learning: Learning
     """`learnt`: it beats the trivial model. `partly`: it does in its choices and not in its loss.
-    `behind`: it does not, but it is near. `unclear`: too few examples were held out to tell."""
+    `behind`: it does not, but it is near. `unclear`: too few examples were held out to tell.
+    `worse`: training has harmed a pretrained model, which is its own trivial model."""
     comparison: str
     """The scores beside the trivial model's, as a clause with no full stop."""
     headline: str

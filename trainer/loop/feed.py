@@ -6,7 +6,7 @@ from gradrail._protocol import Ledger
 
 from ..data.batches import Batches, Epochs, Poisson, make_batches
 from ..data.dataset import MIN_EXAMPLES
-from ..data.encoding import Array
+from ..data.encoding import Array, Batch
 from ..engines.interface import StepInputs
 from ..errors import InputError
 from ..tasks.base import Task
@@ -46,9 +46,9 @@ class InputFeed:
             return inputs
         return inputs._replace(batches={n: np.zeros_like(x) for n, x in inputs.batches.items()})
 
-    def indices(self, step: int) -> Array:
-        """Returns which examples a step trains on, as [batches in a step, rows]."""
-        return self._batches(step).indices(step)
+    def by_example(self, step: int) -> tuple[Batch, Array]:
+        """Returns a step's batches with one example in each row, and those examples' indices."""
+        return self._batches(step).by_example(step)
 
     def bytes_per_step(self, step: int) -> int:
         return self._batches(step).bytes_per_step

@@ -15,10 +15,12 @@ from numpy.typing import NDArray
 
 from gradrail._protocol import Assignment, Ended, WorkerConfig
 from gradrail._spec import Spec, parse_spec
+from gradrail._spec.uploads import NETWORK_FILES
 
 from ..core.objective import StepRng
 from ..core.state import Arrays, Deferred, State, Tensor, map_named_arrays, named_arrays
 from ..data.dataset import Dataset
+from ..data.pretrained import open_pretrained
 from ..engines import load_backend
 from ..engines.interface import Backend, Engine, StepInputs, UpdateMetrics
 from ..results.files import ENCODING
@@ -32,7 +34,9 @@ class ChiefEngine(Engine):
 
     def __init__(self, backend: Backend, task: Task, spec: Spec, batch_rows: int) -> None:
         self._backend = backend
-        self._send("begin", {"encoding": task.data.encoding.model_dump_json(), "rows": batch_rows})
+        encoding, files = task.data.encoding.model_dump_json(), task.data.pretrained
+        commit = (files and files.commit) or ""
+        self._send("begin", {"encoding": encoding, "rows": batch_rows, "commit": commit})
         self._engine = backend.make_engine(task, spec, batch_rows)
         self.uses_xla, self.is_sharded = self._engine.uses_xla, self._engine.is_sharded
         self.set_state(self.get_state())  # in case the hosts' first weights differ
@@ -67,6 +71,9 @@ class ChiefEngine(Engine):
         self._engine.set_state(state)
         self._send("set_state", {})
 
+    def frozen_weights(self, network: str) -> Arrays:
+        return self._engine.frozen_weights(network)
+
     def replica_losses(self, inputs: StepInputs) -> list[dict[str, float]]:
         return self._engine.replica_losses(inputs)
 
@@ -89,7 +96,12 @@ def follow(assignment: Assignment, folder: Path, worker_config: WorkerConfig) ->
         arrays = dict(np.load(io.BytesIO(backend.broadcast()), allow_pickle=False))
         match str(arrays.pop("call")):
             case "begin":
-                data = Dataset(np.empty(0), ENCODING.validate_json(str(arrays["encoding"])))
+                encoding, files = ENCODING.validate_json(str(arrays["encoding"])), None
+                if (use := spec.pretrained) and use.file in NETWORK_FILES:
+                    use = use._replace(revision=str(arrays["commit"]))
+                    name = assignment.filenames.get(use.file, "")
+                    files = open_pretrained(use, worker_config, folder, name)
+                data = Dataset(np.empty(0), encoding, pretrained=files)
                 module = load_module(spec, worker_config, folder, assignment.filenames)
                 backend.configure(spec, data.shape)
                 task = make_task(spec, data, module, backend.compile)

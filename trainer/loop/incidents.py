@@ -76,14 +76,15 @@ class Investigator:
 
     def _case(self, incident: Incident) -> Case:
         runner, steps = self._runner, range(incident.step, incident.step + 1)
-        inputs = runner.feed.inputs(steps, runner.schedule.hyperparams(steps, runner.task))
+        batches, indices = runner.feed.by_example(incident.step)
+        hyperparams = runner.schedule.hyperparams(steps, runner.task)
         step = Step(
             runner.engine.get_state(),
-            {name: rows[0] for name, rows in inputs.batches.items()},
-            runner.engine.step_rng(inputs.rng_keys[0], runner.feed.batch_rows),
-            {name: column[:1].reshape(()) for name, column in inputs.hyperparams.items()},
+            batches,
+            runner.engine.step_rng(runner.schedule.rng_keys(steps)[0], indices.shape[1]),
+            {name: np.array(column[0], np.float32) for name, column in hyperparams.items()},
         )
-        return Case(incident, step, runner.feed.indices(incident.step))
+        return Case(incident, step, indices)
 
 
 def _attempted(diagnose: Callable[[], Diagnosis], blank: Diagnosis) -> Diagnosis:

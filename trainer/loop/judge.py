@@ -28,6 +28,10 @@ _WRECK = (
     "It diverged, and has learnt little since. Start again with a learning rate ten times lower, "
     "and with clipping."
 )
+_HARM = (
+    "If its training loss is low it is overfitting, so use fewer steps or more data. If not, try a "
+    "learning rate ten times lower."
+)
 Status = Literal["good", "doubtful", "ruined", "unknown"]
 LearningAlert = Literal["not_learning", "regressed"]
 
@@ -156,13 +160,18 @@ class Judge:
         ruinous = next((flaw.sentence for flaw in found.flaws if flaw.ruins), None)
         if self._has_diverged and any(flaw.is_weakness for flaw in found.flaws):
             ruinous = ruinous or _WRECK
-        is_useless, value = learning == "nothing" or ruinous, evaluation.metrics[found.headline]
+        is_useless, value = (
+            learning in ("nothing", "worse") or ruinous,
+            evaluation.metrics[found.headline],
+        )
         if fall := self._compare_with_peak(step, value, found, learning):
             overfits = self._trend and not self.is_declining and fall == "ruined"
             cause = " Its training loss is still low, so it is overfitting." if overfits else ""
             message = f"{self._describe_fall(evaluation)}{cause} {_USE_BEST}"
             return "ruined" if is_useless else fall, message, "regressed"
 
+        if learning == "worse":
+            return "ruined", f"Training has harmed it: {scores}. {_HARM}", "not_learning"
         if is_useless and not is_due:
             wait = (
                 "The job was too short. Train for more steps." if is_last else "It is still early."

@@ -14,6 +14,7 @@ import numpy as np
 from gradrail._protocol import MAX_BLOCK_STEPS, Assignment, Start, WorkerConfig
 from gradrail._spec import Spec
 from gradrail._spec.base import MAX_STEPS
+from gradrail._spec.language_model import Pretrained
 
 from ..checkpoints import restore
 from ..checkpoints.manifest import describe
@@ -107,6 +108,9 @@ class StepRunner:
         self._usual_norm = 0.0
         for network in self.task.networks.values():
             network.free_initial_params()
+        frozen = self.engine.frozen_weights("model") if isinstance(spec.model, Pretrained) else {}
+        if frozen:
+            self.task.networks["model"].share_frozen(frozen)
 
         # What the attempt begins with. The monitor carries both on.
         self.metadata, self.frames = self._describe(spec), dict[int, bytes]()
@@ -118,8 +122,10 @@ class StepRunner:
         # To run ahead of the monitor, it must copy the state to the host. On a GPU it never does,
         # because evaluation needs the memory that steps use. A TPU's is copied unless sharded.
         values = sum(math.prod(array.shape) for _, array in named_arrays(self.engine.get_state()))
+        values += sum(math.prod(weight.shape) for weight in frozen.values())
         is_small = accelerator == "cpu" and values <= _MAX_COPIED_VALUES
-        is_copied = (is_small or accelerator == "tpu") and not self.engine.is_sharded
+        is_evaluated_apart = accelerator == "tpu" and not frozen
+        is_copied = (is_small or is_evaluated_apart) and not self.engine.is_sharded
         self.max_ahead = _MAX_AHEAD if is_copied else 0
 
     @property
@@ -206,7 +212,8 @@ class StepRunner:
         offered = self.backend.variants(self.task, spec)
         if earlier in offered:
             return make(earlier), earlier
-        shapes = [it.shape for model in networks for it in model.initial.params.values()]
+        weights = (model.initial.params | model.initial.frozen for model in networks)
+        shapes = [weight.shape for own in weights for weight in own.values()]
         is_large = sum(map(math.prod, shapes)) > _MAX_TIMED_WEIGHTS
         if not offered or self.is_resumed or spec.deterministic or is_large:
             return make(), None

@@ -16,6 +16,7 @@ from gradrail._protocol import (
     Diagnosed,
     Ended,
     Message,
+    Pinned,
     WorkerConfig,
 )
 from gradrail._spec.job import hang_seconds
@@ -58,6 +59,8 @@ def train(
     first_step = (assignment.start.step if assignment.start else 0) + 1
     yield from schedule.tune(assignment.tunings, first_step)
     runner = StepRunner(assignment, schedule, folder, worker_config)
+    if (files := runner.task.data.pretrained) and files.commit:
+        yield Pinned(revision=files.commit)
     try:
         ended = yield from _lead(runner, Monitor(runner, folder), commands, block_seconds)
     except Overdue as error:

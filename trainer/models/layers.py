@@ -37,6 +37,9 @@ class LayerFactory:
         initializer = keras.initializers.RandomNormal(stddev=stddev, seed=self.next_seed())
         return keras.layers.Embedding(count, width, initializer, dtype=self.dtype, name=name)
 
+    def dropout(self, x: Any, rate: float) -> Any:
+        return keras.layers.Dropout(rate, dtype=self.dtype)(x) if rate else x
+
     def leaky_relu(self) -> Any:
         return LeakyReLU(0.2, dtype=self.dtype)
 

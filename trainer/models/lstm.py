@@ -27,15 +27,20 @@ def lstm(config: Lstm, vocabulary_size: int, make: LayerFactory) -> keras.Model:
         x = make.layer(
             LSTM, config.width, recurrent_initializer=first, return_sequences=True, name=name
         )(x)
+        x = make.dropout(x, config.dropout)
     return keras.Model(inputs, make.layer(Dense, vocabulary_size, name="output")(x), name="model")
 
 
-def logits(config: Lstm, params: Arrays, tokens: Tensor, dtype: str) -> Tensor:
+def logits(
+    config: Lstm, params: Arrays, tokens: Tensor, dtype: str, dropout: float = 0.0
+) -> Tensor:
     """Computes what `lstm` does. Matrices are multiplied in `dtype`, and the cells are float32."""
     x = ops.transpose(_embed(params["embedding/embeddings"], tokens), (1, 0, 2))  # time is first
     for cell in (f"{name}/lstm_cell" for name in _layer_names(config)):
         gate_inputs = _project(x, params[f"{cell}/kernel"], dtype) + params[f"{cell}/bias"]
         x = _recurrence(gate_inputs, ops.cast(params[f"{cell}/recurrent_kernel"], dtype))
+        if dropout:  # each example has its own random numbers, along the first axis
+            x = ops.swapaxes(keras.random.dropout(ops.swapaxes(x, 0, 1), dropout), 0, 1)
     x = _project(x, params["output/kernel"], dtype) + params["output/bias"]
     return ops.transpose(x, (1, 0, 2))
 

@@ -13,6 +13,7 @@ from pydantic import Field, TypeAdapter
 from gradrail._protocol import ENCODING_FILE, MODEL_FILE, WEIGHTS_FILE
 
 from ..data.encoding import Array, Encoding, Pixels, Points
+from ..data.records.packing import SequenceEncoding
 from ..data.tables.columns import Column
 from ..data.tables.table import TableEncoding
 from ..data.text import Tokens
@@ -24,13 +25,17 @@ from .rows import with_made_up, write_rows
 from .sampler import Sampler
 
 ENCODING: TypeAdapter[Encoding] = TypeAdapter(
-    Annotated[Pixels | Points | TableEncoding | Tokens | Unchanged, Field(discriminator="kind")]
+    Annotated[
+        Pixels | Points | TableEncoding | Tokens | SequenceEncoding | Unchanged,
+        Field(discriminator="kind"),
+    ]
 )
 _ENDINGS: dict[type[Encoding], tuple[str, ...]] = {
     Pixels: (".npy", ".png"),
     Points: (".npy", ".csv", ".json", ".parquet", ".png"),
     TableEncoding: (".csv", ".json", ".parquet", ".png"),
     Tokens: (".txt",),
+    SequenceEncoding: (".txt",),
     Unchanged: (".txt",),
 }
 _MAX_PICTURE_VALUES = 50_000_000

@@ -8,9 +8,11 @@ import keras
 from gradrail._orders import ModelOrder
 from gradrail._protocol import ENCODING_FILE, MODEL_FILE, WEIGHTS_FILE
 from gradrail._spec import parse_spec
+from gradrail._spec.language_model import LanguageModelSpec
 from gradrail._spec.uploads import CODE_FILE
 
 from ..core.stateless import StatelessModel
+from ..data.records.packing import SequenceEncoding
 from ..data.tables.table import TableEncoding
 from ..data.text import Tokens
 from ..engines import load_backend
@@ -20,6 +22,7 @@ from ..user_code.loading import load_module
 from ..user_code.module import UserModule
 from .any_order import AnyOrderSampler
 from .files import ENCODING
+from .fine_tuned import FineTuned
 from .own_samples import OwnSampler
 from .predictions import Predict, by_exported_model, by_own_model
 from .sampler import Sampler
@@ -32,6 +35,7 @@ class LoadedModel:
     def __init__(self, order: ModelOrder) -> None:
         self._folder, self._worker_config = order.folder, order.worker_config
         self._code = {name: it for name, it in order.filenames.items() if name == CODE_FILE}
+        self._order = order
         self.spec = parse_spec(order.spec)
         self.encoding = ENCODING.validate_json((order.folder / ENCODING_FILE).read_bytes())
 
@@ -67,6 +71,16 @@ class LoadedModel:
             raise InputError("This job's tokens came from `dataset()`, so they cannot become text.")
         compile = partial(load_backend().compile, xla=self.spec.xla)
         return TextGenerator(self.network, self.encoding, compile)
+
+    @cached_property
+    def fine_tuned(self) -> FineTuned:
+        assert isinstance(self.spec, LanguageModelSpec)
+        assert isinstance(self.encoding, SequenceEncoding)
+        return FineTuned(self.spec, self._order, self.encoding.form)
+
+    @property
+    def is_fine_tuned(self) -> bool:
+        return isinstance(self.encoding, SequenceEncoding)
 
     @cached_property
     def own_sampler(self) -> OwnSampler:

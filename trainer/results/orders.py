@@ -1,5 +1,6 @@
 """Fulfils an order for samples, predictions or an export."""
 
+import gc
 import math
 from functools import partial
 from pathlib import Path
@@ -34,10 +35,15 @@ def run_order(
 ) -> None:
     model = _LOADED.pop(order.folder, None) or LoadedModel(order)
     if keep_loaded:
+        for folder in [folder for folder, other in _LOADED.items() if other.is_fine_tuned]:
+            del _LOADED[folder]  # each takes gigabytes, so only the one in use is kept
+            gc.collect()
         _LOADED[order.folder] = model
         for folder in [*_LOADED][:-MAX_LOADED_MODELS]:
             del _LOADED[folder]
-    if isinstance(order, ExportOrder):
+    if isinstance(order, ExportOrder) and model.is_fine_tuned:
+        model.fine_tuned.write_merged(order.out)
+    elif isinstance(order, ExportOrder):
         write_export(order.out, model)
     elif isinstance(order, PredictOrder):
         _predict(order, model)
@@ -60,6 +66,9 @@ def _sample(order: SampleOrder, model: LoadedModel) -> None:
     if order.where and not isinstance(encoding, TableEncoding):
         raise InputError("where: it chooses among a table's rows, and this job has no table.")
     check_file(order.out, encoding, order.count, is_own=task == "custom")
+    if model.is_fine_tuned:
+        model.fine_tuned.write_answer(order)
+        return
     _check_size(order, encoding)
     if task == "custom":
         _sample_by_module(order, model)

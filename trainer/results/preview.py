@@ -17,6 +17,8 @@ from gradrail.resources import ColumnPreview, DataPreview
 from ..data.dataset import Dataset
 from ..data.loading import table_in
 from ..data.locations import Listing
+from ..data.records.formatting import Example, Formatter
+from ..data.records.packing import Sequences
 from ..data.sources import load_for_job
 from ..data.tables.files import read_columns
 from ..data.tables.layout import Purpose
@@ -33,11 +35,14 @@ _PICTURED = {"images": 25, "points": 2000}
 def write_preview(order: PreviewOrder) -> None:
     name = order.filenames.get(DATASET_FILE, "")
     order.out.write_text(
-        preview(parse_spec(order.spec), order.data, name).model_dump_json(), "utf-8"
+        preview(parse_spec(order.spec), order.data, name, order.worker_config).model_dump_json(),
+        "utf-8",
     )
 
 
-def preview(spec: Spec, path: Path | None, name: str) -> DataPreview:
+def preview(
+    spec: Spec, path: Path | None, name: str, worker_config: WorkerConfig | None = None
+) -> DataPreview:
     """`path` is the upload, which has the user's `name`. Built-in data has none."""
     found = DataPreview(kind=str(spec.data.kind))
     try:
@@ -46,7 +51,9 @@ def preview(spec: Spec, path: Path | None, name: str) -> DataPreview:
         with TemporaryDirectory() as folder, redirect_stdout(io.StringIO()) as log:
             if path:
                 Path(folder, DATASET_FILE).symlink_to(path.resolve())
-            data = load_for_job(spec, WorkerConfig(), Path(folder), {DATASET_FILE: name})
+            data = load_for_job(
+                spec, worker_config or WorkerConfig(), Path(folder), {DATASET_FILE: name}
+            )
             _show_examples(found, data)
     except InputError as error:
         found.problems = str(error)
@@ -67,6 +74,14 @@ def _as_written(spec: Spec, path: Path, name: str) -> list[ColumnPreview]:
     ]
 
 
+def _marked(example: Example, formatter: Formatter) -> str:
+    """Returns the example as the model sees it, with what it is to learn between ⟦ and ⟧."""
+    edges = np.flatnonzero(np.diff(example.is_scored)) + 1
+    parts = zip(np.split(example.tokens, edges), np.split(example.is_scored, edges), strict=True)
+    texts = ((formatter.tokenizer.decode(tokens.tolist()), marks[0]) for tokens, marks in parts)
+    return "".join(f"⟦{text}⟧" if is_scored else text for text, is_scored in texts)
+
+
 def _show_examples(found: DataPreview, data: Dataset) -> None:
     encoding, random = data.encoding, np.random.default_rng(0)
     if isinstance(encoding, TableEncoding):
@@ -80,6 +95,10 @@ def _show_examples(found: DataPreview, data: Dataset) -> None:
                 shown.type, shown.why = "numeric", "the label"
             else:
                 shown.type, shown.why = "ignore", "left out"
+    elif data.formatter and isinstance(data.examples, Sequences):
+        found.text = _marked(
+            data.examples.examples[int(data.examples.sizes.astype(bool).argmax())], data.formatter
+        )
     elif isinstance(encoding, Tokens):
         found.text = encoding.detokenise(data.take(np.arange(1), random)[0].tolist())
     else:

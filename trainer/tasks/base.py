@@ -56,6 +56,8 @@ class Task(Objective):
 
     data: Dataset
     guard_rules = GuardRules()
+    has_large_activations = False
+    """True if even a sound layer may multiply its values by thousands, as pretrained ones do."""
 
     @property
     def batches_per_step(self) -> int:

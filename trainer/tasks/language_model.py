@@ -18,6 +18,7 @@ from ..core.stateless import Forward
 from ..data.dataset import Dataset
 from ..data.encoding import Array
 from ..data.text import Tokens
+from ..data.tokenizer import DEFINITION_FILE
 from ..data.unchanged import INPUTS
 from ..errors import InputError
 from ..evaluation.assessment import Flaw
@@ -63,7 +64,10 @@ class LanguageModel(CrossEntropyTask):
         if not (isinstance(config := self._spec.model, Lstm) and self._is_fused):
             return super().forward(variables, measure, batch, training=training)
         fused = partial(lstm.logits, config, variables.params, dtype=self._spec.precision)
-        return Forward(measure(fused, batch), None, {}, {}, [])
+        if not (training and config.dropout):
+            return Forward(measure(fused, batch), None, {}, {}, [])
+        dropping = partial(measure, partial(fused, dropout=config.dropout), batch)
+        return self.model.run(variables, dropping, batch["seeds"])
 
     def check_model(self, trial: Trial, title: str) -> None:
         outputs, length = self.try_model(trial), self.arguments(trial.batch)[0].shape[1]
@@ -128,6 +132,8 @@ class LanguageModel(CrossEntropyTask):
         self.model.load_into(self._generator.model, variables["model"])
         if not self._module:
             write_model(folder, self._generator.model, self.data.encoding)
+        if self.data.encoding.tokenizer:
+            (folder / DEFINITION_FILE).write_text(self.data.encoding.tokenizer, "utf-8")
         self._generator.write(folder / "samples.txt", EXPORTED_TOKENS, self._spec.seed)
 
     @cached_property

@@ -100,6 +100,12 @@ class JaxEngine(Engine):
                 slots={slot: weights(arrays) for slot, arrays in own.slots.items()},
             )
 
+    def frozen_weights(self, network: str) -> Arrays:
+        own, shapes = self._frozen[network], self._step.frozen_packings[network].shapes
+        if not self.is_sharded:
+            return {name: array.addressable_data(0) for name, array in own.items()}
+        return {n: it for n, it in own.items() if it.is_fully_addressable and it.shape == shapes[n]}
+
     def replica_losses(self, inputs: StepInputs) -> list[dict[str, float]]:
         first = jax.tree.map(lambda rows: put(rows[0], self._placement.whole), inputs)
         compute = jax.jit(self._step.replica_losses, out_shardings=self._placement.whole)

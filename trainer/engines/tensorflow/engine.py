@@ -14,7 +14,7 @@ from tensorflow import nest
 from gradrail._spec import Spec
 
 from ...core.objective import Objective, StepRng
-from ...core.state import State
+from ...core.state import Arrays, State
 from ...core.step import split_metrics
 from ..interface import Engine, StepInputs, UpdateMetrics
 from .control_flow import TracedOnce
@@ -123,6 +123,10 @@ class TensorFlowEngine(Engine):
         for network, variables in self._state.items():
             packed = self._step.packings[network].pack_state(state[network])
             nest.map_structure(lambda v, new: v.assign(np.asarray(new)), variables, packed)
+
+    def frozen_weights(self, network: str) -> Arrays:
+        own = {} if self._device.device_type == "TPU" else self._local(self._frozen[network])
+        return {name: tf.identity(variable) for name, variable in own.items()}
 
     def replica_losses(self, inputs: StepInputs) -> list[dict[str, float]]:
         def losses(own: ReplicaInputs) -> dict[str, tf.Tensor]:

@@ -9,11 +9,13 @@ import { needsLabel } from "./preview.js";
 const TASKS = {
   tabular: ["Make synthetic rows", "New rows like these, which name nobody.", ["table"]],
   wgan: ["Generate more", "A Wasserstein GAN draws new examples like these.", ["images", "points"]],
-  language_model: ["Write more text", "A language model, trained from scratch.", ["text"]],
+  language_model: ["Write text", "Fine-tune a language model on chats or pairs, or train one from scratch.", ["text", "table"]],
   classifier: ["Predict a class", "Such as yes or no, or which product.", ["table", "images", "points"]],
   regression: ["Predict a number", "Such as a price or a rating.", ["table", "images", "points"]],
   custom: ["Use my own loss", "Your module gives the model and its loss.", []],
 };
+export const USUAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct";
+export const fineTuned = (pretrained) => ({ pretrained, lora: { rank: 8 } });
 const NUMBERS = [
   ["Steps", ["steps"], "More take longer, and often learn more."],
   ["Batch size", ["batch_size"]],
@@ -21,9 +23,13 @@ const NUMBERS = [
   ["Privacy ε", ["privacy", "epsilon"], "For differential privacy, such as 3. Lower protects more."],
 ];
 const SWEPT = /^(seed|batch_size|steps|critic_steps|optimizer\.learning_rate|clipping\.\w+|lipschitz\.\w+|model\.\w+|privacy\.(epsilon|clip))$/;
+// The uploads that are tables. A language model's preview calls them text.
+const tables = new Set();
 
 export function Settings({ spec, set, replace, resolved, preview }) {
-  const kind = preview?.kind ?? resolved?.data.kind;
+  const found = preview?.kind ?? resolved?.data.kind;
+  if (preview?.kind === "table") tables.add(spec.data?.dataset);
+  const kind = tables.has(spec.data?.dataset) ? "table" : found;
   const offered = Object.keys(TASKS).filter(
     (task) => task === spec.task || (task === "custom" ? spec.code : !kind || TASKS[task][2].includes(kind)),
   );
@@ -33,7 +39,16 @@ export function Settings({ spec, set, replace, resolved, preview }) {
   /** A table's label is most often its last column. */
   function choose(task) {
     const wanted = needsLabel({ task }) ? label || columns.at(-1) : undefined;
-    replace(withValue({ ...spec, task }, ["data", "label"], wanted));
+    const kept = spec.model?.pretrained ? undefined : spec.model;
+    const model = task === "language_model" && kind === "table" ? fineTuned(USUAL_MODEL) : kept;
+    const chosen = withValue({ ...spec, task }, ["model"], model);
+    replace(withValue(chosen, ["data", "label"], wanted));
+  }
+
+  function choosePretrained({ target }) {
+    const name = target.value.trim();
+    if (name && spec.model?.pretrained) set(["model", "pretrained"], name);
+    else set(["model"], name ? fineTuned(name) : undefined);
   }
 
   const input = (path, read, more) => html`
@@ -53,6 +68,10 @@ export function Settings({ spec, set, replace, resolved, preview }) {
           ${columns.length
             ? html`<${Select} value=${label} options=${[...new Set([`${label}`, ...columns])]} onPick=${(name) => set(["data", "label"], name)} />`
             : input(["data", "label"], asText)}
+        <//>`}
+      ${spec.task === "language_model" && !spec.code && typeof spec.model?.pretrained !== "object" && html`
+        <${Field} label="Pretrained model" hint="A name on the Hugging Face hub, which is tuned by LoRA. Leave it empty to train from scratch.">
+          <input size="40" defaultValue=${spec.model?.pretrained ?? ""} onChange=${choosePretrained} />
         <//>`}
     <//>
     <${Card} title="Settings">

@@ -51,7 +51,7 @@ export function Preview({ data, error, isLoading, spec, set }) {
   if (!data) return isLoading && html`<p class="muted">Reading the data…</p>`;
   const { kind, examples, shape, classes, columns, rules, warnings, picture, text, problems } = data;
   const facts = [
-    examples && `${count(examples)} ${NOUNS[kind]}`,
+    examples && `${count(examples)} ${spec.model?.pretrained ? "examples" : NOUNS[kind]}`,
     columns.length && `${columns.length} columns`,
     shape && `each ${shape.join(" × ")}`,
     classes.length && `${classes.length} classes: ${classes.slice(0, 12).join(", ")}${classes[12] ? ", …" : ""}`,
@@ -65,6 +65,7 @@ export function Preview({ data, error, isLoading, spec, set }) {
       ${rows && html`<${Table} grid label="The first rows" headings=${headings} rows=${numbered(rows)} />`}
       ${picture && html`<img class="sample ${kind}" src="data:image/png;base64,${picture}" alt="Some of the ${NOUNS[kind]}" />`}
       ${text && html`<pre tabindex="0">${text}</pre>`}
+      ${text && spec.model?.pretrained && html`<p class="muted">The first example, as the model sees it. It learns what is between ⟦ and ⟧.</p>`}
       ${rules.length > 0 && html`<p>Every synthetic row will keep: ${rules.map((rule) => html`<code class="rule">${rule}</code> `)}</p>`}
       ${warnings.map((warning) => html`<p class="warning"><${Prose} text=${warning} /></p>`)}
     </div>`;

@@ -11,6 +11,7 @@ const SAMPLES = {
   images: { noun: "images", n: 100, formats: ["png", "npy"] },
   points: { noun: "points", n: 1000, formats: ["csv", "npy", "png"] },
   text: { noun: "characters", n: 500, formats: ["txt"] },
+  answer: { noun: "tokens", n: 200, formats: ["txt"] },
   own: { noun: "samples", n: 100, formats: ["npy", "png", "csv"] },
 };
 const SHOWN_BYTES = 4000;
@@ -21,14 +22,17 @@ export function GetResults({ job, shown }) {
   if (!shown) return null;
   const isOwn = task === "custom";
   const predicts = ["classifier", "regression", "custom"].includes(task);
-  const kind = isOwn ? "own" : task === "language_model" ? "text" : (data.kind ?? "own");
+  const text = job.spec.model.pretrained ? "answer" : "text";
+  const kind = isOwn ? "own" : task === "language_model" ? text : (data.kind ?? "own");
   return html`
     ${(isOwn ? shown.files["samples.npy"] : !predicts) && html`<${GetSamples} job=${job} step=${shown.step} kind=${kind} />`}
     ${predicts && html`<${GetPredictions} job=${job} step=${shown.step} />`}`;
 }
 
 function GetSamples({ job, step, kind }) {
-  const { noun, n: usual, formats } = SAMPLES[kind];
+  const { n: usual, formats } = SAMPLES[kind];
+  const noun = job.spec.model.tokenizer ? "tokens" : SAMPLES[kind].noun;
+  const [isAnswer, isText] = [kind === "answer", formats[0] === "txt"];
   const [[n, setN], [format, setFormat], action] = [useState(usual), useState(formats[0]), useAction()];
   function submit(event) {
     event.preventDefault();
@@ -38,18 +42,19 @@ function GetSamples({ job, step, kind }) {
     action.run((signal, onWait) => fetchAndSave(job, "samples", format, { body, signal, onWait }));
   }
   return html`
-    <${Card} title="Get samples" id="get-samples">
+    <${Card} title=${isAnswer ? "Ask the model" : "Get samples"} id="get-samples">
       <form class="stack" onSubmit=${submit}>
-        ${kind === "text" && html`<${Field} label="Prompt"><textarea name="prompt" rows="2" /><//>`}
+        ${isAnswer && html`<${Field} label="System message"><input name="system" placeholder="none" /><//>`}
+        ${isText && html`<${Field} label="Prompt"><textarea name="prompt" rows="2" /><//>`}
         <div class="row ends">
-          <${Field} label="How many">
+          <${Field} label=${isAnswer ? "Most tokens" : "How many"}>
             <input type="number" min="1" required defaultValue=${usual} onInput=${(event) => setN(event.target.valueAsNumber)} />
           <//>
           ${kind === "table" && html`<${Field} label="Only where"><input name="where" placeholder=${"city=Rome; age>=65"} /><//>`}
           ${job.spec.data.conditional && job.spec.task === "wgan" && html`<${Field} label="Class"><input name="label" size="8" placeholder="any" /><//>`}
-          ${kind === "text" && html`<${Field} label="Temperature"><input name="temperature" type="number" min="0" step="any" placeholder="1" /><//>`}
+          ${isText && html`<${Field} label="Temperature"><input name="temperature" type="number" min="0" step="any" placeholder=${isAnswer ? "0.7" : "1"} /><//>`}
           ${formats.length > 1 && html`<${Field} label="Format"><${Select} value=${format} options=${formats} onPick=${setFormat} /><//>`}
-          <button class="primary">Get ${n > 0 ? count(n) : ""} ${noun}</button>
+          <button class="primary">${isAnswer ? "Ask" : `Get ${n > 0 ? count(n) : ""} ${noun}`}</button>
         </div>
         <${Outcome} action=${action} />
       </form>
@@ -80,6 +85,7 @@ function GetPredictions({ job, step }) {
 
 async function fetchAndSave(job, route, format, asked) {
   const file = await made(`${jobPath(job.id)}/${route}`, asked);
+  if (job.spec.model.pretrained) return { text: (await file.text()) || "(The answer is empty.)" };
   const name = `${job.name ?? job.id} ${route}.${format}`;
   save(file, name);
   const result = { saved: `Saved ${name}, ${bytes(file.size)}.` };

@@ -1,12 +1,29 @@
-// The pictures or the text that a checkpoint holds.
+// The pictures, the text or the answers that a checkpoint holds.
 
 import { count } from "../format.js";
-import { asDataUrl, useCheckpointFile } from "../hooks.js";
+import { asDataUrl, asJson, useCheckpointFile } from "../hooks.js";
 import { Card, html } from "../view.js";
 
 const SCATTER = "Synthetic points are blue, and real ones grey.";
 
-export function Samples({ job, shown }) {
+export const Samples = ({ job, shown }) =>
+  html`<${job.spec.model.pretrained ? Answers : Drawn} job=${job} shown=${shown} />`;
+
+function Answers({ job, shown }) {
+  const file = useCheckpointFile(job, shown, "answers.json", asJson);
+  if (!file) return null;
+  const parts = [["This model", "answer"], ["Base model", "base"], ["Held out", "expected"]];
+  return html`
+    <${Card} title="Answers" id="answers" tools=${html`<span class="muted">at step ${count(file.step)}</span>`}>
+      ${file.content.map((row) => html`
+        <section class="answer">
+          <h3>${row.prompt}</h3>
+          <dl>${parts.map(([name, key]) => row[key] !== null && html`<dt>${name}</dt><dd class=${key}>${row[key]}</dd>`)}</dl>
+        </section>`)}
+    <//>`;
+}
+
+function Drawn({ job, shown }) {
   const isText = Boolean(shown?.files["samples.txt"]);
   const read = isText ? (file) => file.text() : asDataUrl;
   const checkpoint = shown?.files["report.json"] ? null : shown; // its rows are shown instead

@@ -16,7 +16,7 @@ export function Scores({ job, pinned }) {
       ...(hasTrivial ? [number(trivial, 3)] : []),
     ],
   });
-  const headings = ["Score", "Value", "Good", ...(hasTrivial ? ["Trivial model"] : [])];
+  const headings = ["Score", "Value", "Good", ...(hasTrivial ? [job.spec.model.pretrained ? "Base model" : "Trivial model"] : [])];
   const when = verdict?.step != null && html`<span class="muted">at step ${count(verdict.step)}</span>`;
   return html`
     <${Card} title="Scores" tools=${when} id="scores">
