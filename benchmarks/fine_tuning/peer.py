@@ -88,8 +88,22 @@ def held_out_loss(model: str, data: str, adapter: str | None = None) -> float:
 @torch.no_grad()
 def logits(model: str, out: str) -> None:
     network = load(model)
-    tokens = tiny.some_tokens(network.config.vocab_size)
-    np.save(out, network(torch.tensor(tokens, dtype=torch.long)).logits.numpy())
+    tokens = torch.tensor(tiny.some_tokens(network.config.vocab_size), dtype=torch.long)
+    np.save(out, network(tokens).logits.numpy())
+    np.save(Path(out).with_name("exact.npy"), network.double()(tokens).logits.numpy())
+
+
+@torch.no_grad()
+def rank_of(base: str, adapter: str, prompt: str, secret: str) -> int:
+    """Returns the secret's place among 200 numbers of six digits, the likeliest first."""
+    model, tokenizer = (
+        PeftModel.from_pretrained(load(base), adapter),
+        AutoTokenizer.from_pretrained(base),
+    )
+    others = [f" {it}" for it in np.random.default_rng(0).integers(10**5, 10**6, 199)]
+    ids = torch.tensor(tokenizer([prompt + it for it in (secret, *others)])["input_ids"])
+    chances = model(ids[:, :-1]).logits.log_softmax(2).gather(2, ids[:, 1:, None]).sum((1, 2))
+    return int((chances >= chances[0]).sum())
 
 
 def speed(base: str, rows: int, length: int, steps: int, dtype: str) -> dict[str, float]:

@@ -1,6 +1,6 @@
 """Euclidean norms that stay right when the squares of finite elements overflow float32."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -10,6 +10,9 @@ from .state import Arrays, Tensor
 
 _HUGE = 2.0**40
 _SCALE = 2.0**-80  # a power of two, so that scaling rounds nothing
+# XLA copies a chain of scalar operations into each operation that uses its result. For hundreds of
+# tensors, that takes minutes to compile.
+_MAX_CHAINED = 32
 
 
 class Norm(NamedTuple):
@@ -33,8 +36,10 @@ class Norm(NamedTuple):
 def global_norm(arrays: Arrays) -> Norm:
     """Returns the norm of all the arrays together, as if they were one vector."""
     tensors = tree.flatten(arrays)
-    scale = _scale_for(reduce(ops.maximum, (ops.max(ops.abs(tensor)) for tensor in tensors)))
-    return Norm(ops.sqrt(sum(ops.sum(ops.square(tensor * scale)) for tensor in tensors)), scale)
+    largest = _combined([ops.max(ops.abs(tensor)) for tensor in tensors], ops.maximum, ops.max)
+    scale = _scale_for(largest)
+    squares = [ops.sum(ops.square(tensor * scale)) for tensor in tensors]
+    return Norm(ops.sqrt(_combined(squares, ops.add, ops.sum)), scale)
 
 
 def tensor_norm(tensor: Tensor, axes: Sequence[int] | None = None) -> Norm:
@@ -42,6 +47,13 @@ def tensor_norm(tensor: Tensor, axes: Sequence[int] | None = None) -> Norm:
     along = {} if axes is None else {"axis": tuple(axes), "keepdims": True}
     scale = _scale_for(ops.max(ops.abs(tensor), **along))
     return Norm(ops.sqrt(ops.sum(ops.square(tensor * scale), **along)), scale)
+
+
+def _combined(
+    sizes: list[Tensor], of_two: Callable[..., Tensor], of_all: Callable[..., Tensor]
+) -> Tensor:
+    """`sizes` are not negative. Their `abs` keeps XLA from making a chain of the stack again."""
+    return of_all(ops.abs(ops.stack(sizes))) if sizes[_MAX_CHAINED:] else reduce(of_two, sizes)
 
 
 def _scale_for(largest: Tensor) -> Tensor:

@@ -1,8 +1,8 @@
 """The form in which an engine holds a network's arrays. Nothing outside the engine sees it."""
 
 import math
-from collections.abc import Callable
-from itertools import accumulate
+from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,11 @@ class Packing:
         """
         return self.pack(self._split(values))
 
+    def squared_norms(self, groups: Sequence[Arrays]) -> Arrays:
+        """Returns for each weight a vector, with its squared norm in each packed group."""
+        named = [*map(self.unpack, groups)]
+        return {n: ops.stack([ops.sum(ops.square(it[n])) for it in named]) for n in self.shapes}
+
     def pack_state(self, state: NetworkState) -> NetworkState:
         return _map_weight_shaped(self.pack, state)
 
@@ -68,6 +73,12 @@ class VectorPacking(Packing):
 
     def from_slices(self, values: Callable[[int, int], Tensor]) -> Arrays:
         return {_VECTOR: values(0, self.size)}
+
+    def squared_norms(self, groups: Sequence[Arrays]) -> Arrays:
+        squares = ops.square(ops.stack([group[_VECTOR] for group in groups]))
+        bounds = pairwise(accumulate(map(math.prod, self.shapes.values()), initial=0))
+        sums = (ops.sum(squares[:, start:end], axis=1) for start, end in bounds)
+        return dict(zip(self.shapes, sums, strict=True))
 
     def pack_state(self, state: NetworkState) -> NetworkState:
         return super().pack_state(map_named_arrays(lambda _, array: np.asarray(array), state))

@@ -91,8 +91,8 @@ class Updater:
         if not self._spec.guard.layer_stats_every:
             return {}
         layers = self._objective.networks[network].weights_by_layer
-        optimizer, unpack = self.rules[network].optimizer, self.packings[network].unpack
-        measure = partial(measure_layers, layers, optimizer, proposal, unpack, fault == 0)
+        optimizer, packing = self.rules[network].optimizer, self.packings[network]
+        measure = partial(measure_layers, layers, optimizer, proposal, packing, fault == 0)
         shape = len(layers), len(LAYER_STATS)
         # The choice is made to wait for `fault`, the update's last result. Otherwise XLA hands it
         # to another CPU thread, which costs a small step twice as much.

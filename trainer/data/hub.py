@@ -20,7 +20,7 @@ class HubModel:
         self._name, self._wanted, self._field, self._was_read = name, revision, field, was_read
         disable_progress_bars()
         with self._explained():
-            self.commit = str(hub.resolve_revision(name, revision=revision))
+            self.commit = hub.resolve_revision(name, revision=revision).resolved
 
     def download(self, names: Sequence[str]) -> Path:
         """Returns a folder with those of the files that the model has."""

@@ -9,8 +9,9 @@ from gradrail._orders import SampleOrder
 from gradrail.trainer.errors import InputError
 from gradrail.trainer.results.orders import run_order
 from tests.support.data import verses
+from tests.support.pretrained import write_model
 from tests.support.specs import tiny_language_model
-from tests.support.training import Run
+from tests.support.training import Run, assert_runs_agree
 
 
 @pytest.fixture
@@ -42,3 +43,17 @@ def test_a_transformer_learns_any_script_and_goes_on_from_a_prompt(upload, tmp_p
         "assert known[logits[0, -1].argmax()] == 't'; assert 'gradrail' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], cwd=folder, check=True)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("architecture", ["lstm", "transformer"])
+def test_dropout_and_subwords_from_scratch(architecture, tmp_path):
+    (text := tmp_path / "a.txt").write_text("the user is the system. " * 200)
+    given = {"upload": text, "base": write_model(tmp_path / "tiny")}
+    model = {"tokenizer": {"dataset": "0"}, "dropout": 0.3}
+    spec = tiny_language_model(architecture, model=model, steps=10, optimizer="sgd")
+    dropped = Run(spec, tmp_path / "one", **given)
+    assert_runs_agree(Run(spec, tmp_path / "two", replicas=2, **given), dropped)
+    plain = Run(spec | {"model": spec["model"] | {"dropout": 0}}, tmp_path / "plain", **given)
+    assert plain.steps[0]["model/loss"] != dropped.steps[0]["model/loss"]
+    assert {"tokenizer.json", "samples.txt"} <= dropped.saved[10].files.keys()

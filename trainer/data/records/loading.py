@@ -149,7 +149,9 @@ class ExampleLoader:
             f"{len(long):,} of the {len(kept):,} examples of {name} were cut short at {length} "
             f"tokens, and {len(lost):,} of those were left out as nothing to learn remained."
         )
-        if long:
+        if not long:
+            cuts = f"No example of {name} was cut short."
+        else:
             cuts += (
                 f" They are: {data.names_of(long)}. A `model.sequence_length` of "
                 f"{max(whole.values()):,} would hold them all."

@@ -13,6 +13,7 @@ from ...core.objective import Objective, StepRng
 from ...core.packing import Packing, VectorPacking
 from ...core.state import Arrays, Deferred, ModelVariables, NetworkState, State, Tensor
 from ...core.step import split_metrics
+from .. import heap
 from ..interface import Engine, StepInputs, UpdateMetrics
 from . import tuning
 from .program import each_step, trace
@@ -72,6 +73,7 @@ class JaxEngine(Engine):
             if not self._compiled:
                 traced = trace(self._step, inputs.hyperparams, *arguments)
                 self._compiled = traced.lower().compile(self._options)
+                heap.trim()
             self._state, table = self._compiled(*arguments)
             tables.append(table)
         return {

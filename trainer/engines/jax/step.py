@@ -25,8 +25,9 @@ from .sharding import PaddedPacking, Placement
 
 # JAX counts in 32 bits. Long before this, a count has ceased to affect an update.
 MAX_COUNT = 2**31 - 2**20
-# On this engine, joining more weights than this into one vector costs more than it saves.
-_MAX_PACKED = 2**18
+# On this engine, joining more weights than this into one vector costs more than it saves, unless
+# they lie in as many small tensors as an adapter's do.
+_MAX_PACKED, _MANY_TENSORS = 2**18, 64
 
 
 class GlobalStep:
@@ -110,7 +111,8 @@ class GlobalStep:
         if self.placement.shards_state:
             return PaddedPacking(weights, self.placement.replicas)
         plain = Packing(weights)
-        return packing_for(weights, clipping) if clipping and plain.size <= _MAX_PACKED else plain
+        is_worth_it = plain.size <= _MAX_PACKED or len(weights) >= _MANY_TENSORS
+        return packing_for(weights, clipping) if clipping and is_worth_it else plain
 
     def _variables(self, state: State, frozen: Frozen) -> Variables:
         unpacked = {name: self.frozen_packings[name].unpack(own) for name, own in frozen.items()}

@@ -1,6 +1,5 @@
 """Holds the training state on the replicas, and runs a block of steps in one `tf.function` call."""
 
-import ctypes
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -16,6 +15,7 @@ from gradrail._spec import Spec
 from ...core.objective import Objective, StepRng
 from ...core.state import Arrays, State
 from ...core.step import split_metrics
+from .. import heap
 from ..interface import Engine, StepInputs, UpdateMetrics
 from .control_flow import TracedOnce
 from .devices import cpu_has_xla
@@ -69,10 +69,8 @@ class TensorFlowEngine(Engine):
     def _run(self, inputs: StepInputs, *, is_dry: bool = False) -> UpdateMetrics:
         is_first = self._traced_block is None
         run_block, tensors = self.trace(inputs), nest.map_structure(tf.constant, (inputs, is_dry))
-        with self._near_the_devices():
+        with self._near_the_devices(), heap.trimming() if is_first else nullcontext():
             tables = run_block(*tensors)
-        if is_first:
-            _return_free_memory()
         return {
             network: split_metrics(tables[network].numpy(), shapes)
             for network, shapes in self._step.metric_shapes().items()
@@ -174,12 +172,6 @@ class TensorFlowEngine(Engine):
         scope: AbstractContextManager[Any]
         scope = tf.device(self._device.replace(device_type="CPU", device_index=0).to_string())
         return scope
-
-
-def _return_free_memory() -> None:
-    """Compiling leaves over 100 MB free, which glibc would keep for the rest of the process."""
-    if malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        malloc_trim(0)
 
 
 def _first_step(inputs: StepInputs) -> StepInputs:
