@@ -21,8 +21,8 @@ test: $(DEVELOPED)
 # In two runs, because a process keeps every program that XLA has compiled in memory maps, of which
 # Linux allows it 65,530.
 scenarios: $(DEVELOPED)
-	$(BIN)/pytest -n 2 -m long --ignore tests/trainer/tasks --ignore tests/trainer/diagnosis
-	$(BIN)/pytest -n 2 -m long tests/trainer/tasks tests/trainer/diagnosis
+	$(BIN)/pytest -n 2 -m "long and not soak" --ignore tests/trainer/tasks --ignore tests/trainer/diagnosis
+	$(BIN)/pytest -n 2 -m "long and not soak" tests/trainer/tasks tests/trainer/diagnosis
 
 faults: $(DEVELOPED)
 	tests/support/isolated $(BIN)/pytest -n 2 --timeout 900 tests/faults -m "not soak"

@@ -23,6 +23,11 @@ x-worker: &worker
     <<: *buckets
     GRADRAIL_ALLOW_URI:
     GRADRAIL_ALLOW_CODE:
+    GRADRAIL_ALLOW_MODEL:
+    HF_TOKEN:
+    HF_ENDPOINT:
+    HF_HUB_OFFLINE:
+    HF_HOME: /data/huggingface
     GRADRAIL_URL: http://server:8470
     GRADRAIL_TOKEN: ${GRADRAIL_WORKER_TOKEN:-}
     GRADRAIL_CACHE: /data/cache

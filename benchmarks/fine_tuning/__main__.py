@@ -32,7 +32,8 @@ EXAMPLE = Path(__file__).parents[2] / "examples/fine-tuning/ferry.yaml"
 BASE = "HuggingFaceTB/SmolLM2-135M"
 # Each worker has a cache folder of its own, and should not download the models again.
 HUB = {"HF_HOME": os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface"))}
-TIMED_STEPS = 6
+# The first steps are not timed, as a worker starts its spare trainer beside them.
+STEPS, TIMED_STEPS = 11, 6
 
 
 def ask_peer(function: str, **arguments: Any) -> Any:
@@ -123,7 +124,7 @@ def speed(folder: Path) -> None:
             "model": {"pretrained": BASE, "lora": {}, "sequence_length": 128},
             "data": {"path": text},
             "precision": precision,
-            "steps": TIMED_STEPS,
+            "steps": STEPS,
         }
         with Cluster(tempfile.mkdtemp(dir=folder)) as cluster:
             client, peak = cluster.start_server(), 0
@@ -134,11 +135,17 @@ def speed(folder: Path) -> None:
                         peak = max(peak, peak_bytes(trainer))
                 time.sleep(0.5)
             assert job.state == "succeeded", job.reason
-            each = statistics.median(step["step_ms"] for step in client.metrics(job)[1:])
+            each = statistics.median(step["step_ms"] for step in client.metrics(job)[-TIMED_STEPS:])
         return {"seconds": each / 1000, "bytes": peak}
 
     for precision, goal in [("float32", 1.1), *[("bfloat16", 1.3)] * has_bfloat16]:
-        shape = {"base": BASE, "rows": 4, "length": 128, "steps": TIMED_STEPS, "dtype": precision}
+        shape = {
+            "base": BASE,
+            "rows": 4,
+            "length": 128,
+            "steps": TIMED_STEPS + 2,
+            "dtype": precision,
+        }
         runs = {"PEFT": lambda shape=shape: ask_peer("speed", **shape)}
         runs |= {it: lambda it=it, own=precision: ours(it, own) for it in ("tensorflow", "jax")}
         found = take_turns(runs, int(os.environ.get("ROUNDS", 3)))

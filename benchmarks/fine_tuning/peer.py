@@ -112,7 +112,7 @@ def speed(base: str, rows: int, length: int, steps: int, dtype: str) -> dict[str
     ids = torch.randint(model.config.vocab_size, (rows, length))
     seconds = train(model, {"input_ids": ids, "labels": ids}, steps, 5e-4)[1]
     peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return {"seconds": float(np.median(seconds[1:])), "bytes": peak}
+    return {"seconds": float(np.median(seconds[2:])), "bytes": peak}
 
 
 def record() -> None:

@@ -1,4 +1,4 @@
-"""Stores what this checkout writes, for later releases to open: `python tests/formats/snapshot.py`.
+"""Stores what this checkout writes, for later releases to open: `python -m tests.formats.snapshot`.
 
 Run it whenever a stored format or the API changes, and keep the earlier snapshots. It uses only the
 public API, so it also runs on an older checkout.
@@ -18,6 +18,7 @@ import httpx2
 import numpy as np
 
 from gradrail import Client
+from tests.support.pretrained import some_chats, write_lines, write_model
 
 URL = "http://127.0.0.1:8479"
 SMALL = {
@@ -52,6 +53,11 @@ SPECS = {
         "model": {"width": 4},
         "privacy": {"epsilon": 3, "noise_multiplier": 2},
     },
+    "lora": {
+        "task": "language_model",
+        "data": {"path": "chats.jsonl"},
+        "model": {"pretrained": {"path": "base"}, "lora": {"rank": 1}, "sequence_length": 48},
+    },
     "lstm": {**TEXT, "model": {"width": 4, "embedding": 2, "sequence_length": 4}},
     "transformer": {
         **TEXT,
@@ -65,6 +71,8 @@ def write_data(folder):
     rows = [f"{chance.integers(9)},{chance.choice(['a', 'b'])}" for _ in range(60)]
     (folder / "table.csv").write_text("\n".join(["n,kind", *rows]))
     (folder / "text.txt").write_text("to and fro, " * 50)
+    write_lines(folder / "chats.jsonl", some_chats(20))
+    write_model(folder / "base")
     np.savez(
         folder / "pictures.npz",
         x=chance.integers(256, size=(60, 4, 4), dtype=np.uint8),

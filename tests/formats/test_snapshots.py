@@ -17,9 +17,16 @@ from sqlalchemy import MetaData, create_engine, text
 from gradrail import Client
 from gradrail._accounting import open_ledger
 from gradrail._config import Hosting
-from gradrail._protocol import STATE_FILE, Assignment, Start, WorkerConfig, state_file_among
+from gradrail._protocol import (
+    ADAPTER_FILE,
+    STATE_FILE,
+    Assignment,
+    Start,
+    WorkerConfig,
+    state_file_among,
+)
 from gradrail._spec import parse_spec
-from gradrail._spec.uploads import DATASET_FILE
+from gradrail._spec.uploads import uploads_of
 from gradrail.service.app import create_app
 from gradrail.service.server import open_service, serving
 from gradrail.service.storage.database import Database
@@ -77,7 +84,7 @@ def test_the_newest_snapshot_is_of_the_newest_revision():
     revisions = sorted(
         path.name[1:5] for path in files("gradrail.migrations.versions").glob("r*.py")
     )
-    assert SNAPSHOTS[-1].name[:4] == revisions[-1], "run tests/formats/snapshot.py"
+    assert SNAPSHOTS[-1].name[:4] == revisions[-1], "run `python -m tests.formats.snapshot`"
 
 
 @each_snapshot
@@ -106,7 +113,15 @@ def test_the_database_and_files_give_the_answers_that_they_gave(home, database_u
         )
 
 
-@each_snapshot
+@pytest.mark.parametrize(
+    "home",
+    [  # CI opens the released one and the newest
+        pytest.param(it, marks=[] if "-" in it.name or it == SNAPSHOTS[-1] else pytest.mark.soak)
+        for it in SNAPSHOTS
+    ],
+    indirect=True,
+    ids=lambda path: path.name.partition(".")[0],
+)
 @pytest.mark.long
 def test_every_architectures_checkpoint_means_the_same_model_and_one_trains_on(home):
     found = answers(home)
@@ -116,9 +131,9 @@ def test_every_architectures_checkpoint_means_the_same_model_and_one_trains_on(h
     ):
         saved = found[f"/jobs/{job['id']}/checkpoints"]["items"][-1]
         folder, spec = home / "files/jobs" / job["id"] / saved["id"], parse_spec(job["spec"])
-        uploads = {DATASET_FILE: datasets[spec.data.dataset]} if spec.data.dataset else {}
-        if uploads:
-            (folder / DATASET_FILE).symlink_to(home / "files/datasets" / spec.data.dataset)
+        uploads = {file: datasets[digest] for file, digest in uploads_of(job["spec"]).items()}
+        for file, dataset in uploads.items():
+            (folder / file).symlink_to(home / "files/datasets" / dataset["id"])
         state_file = state_file_among(saved["files"])
         start = Start(step=6, state=saved["files"][state_file], filename=state_file)
         attempt = Assignment(
@@ -141,6 +156,9 @@ def test_every_architectures_checkpoint_means_the_same_model_and_one_trains_on(h
 
 
 def assert_same_model(*folders):
+    if (folders[0] / ADAPTER_FILE).exists():
+        np.testing.assert_equal(*(read_arrays((it / ADAPTER_FILE).read_bytes()) for it in folders))
+        return
     old, new = (keras.saving.load_model(folder / "model.keras") for folder in folders)
     np.testing.assert_equal(new.get_weights(), old.get_weights())
     if (folders[0] / "samples.npy").exists():

@@ -66,10 +66,8 @@ def _sample(order: SampleOrder, model: LoadedModel) -> None:
     if order.where and not isinstance(encoding, TableEncoding):
         raise InputError("where: it chooses among a table's rows, and this job has no table.")
     check_file(order.out, encoding, order.count, is_own=task == "custom")
-    if model.is_fine_tuned:
-        model.fine_tuned.write_answer(order)
-        return
-    _check_size(order, encoding)
+    if not model.is_fine_tuned:
+        _check_size(order, encoding)
     if task == "custom":
         _sample_by_module(order, model)
         return
@@ -78,6 +76,8 @@ def _sample(order: SampleOrder, model: LoadedModel) -> None:
         _sample_rows(order, model, encoding, labels)
     elif task == "wgan":
         write_samples(order.out, model.generator, order.count, order.seed, labels)
+    elif model.is_fine_tuned:
+        model.fine_tuned.write_answer(order)
     else:
         temperature = 1.0 if order.temperature is None else order.temperature
         model.text.write(order.out, order.count, order.seed, order.prompt or "", temperature)
