@@ -75,7 +75,8 @@ def trainer_environment(
     # A separate Keras home keeps a user's keras.json from changing what a spec means.
     backend = engine or installed_engine() or "tensorflow"
     keras = {"KERAS_BACKEND": backend, "KERAS_HOME": str(folder)}
-    found = {**NO_METADATA, **os.environ, **keras, **_NO_TPU, **(changes or {})}
+    log = {"PYTHONIOENCODING": "utf-8:backslashreplace"}  # it quotes data, whatever the locale
+    found = {**NO_METADATA, **os.environ, **keras, **log, **_NO_TPU, **(changes or {})}
     # Gradrail's own variables may hold secrets, and the trainer needs none of them.
     return {k: v for k, v in found.items() if v is not None and not k.startswith("GRADRAIL_")}
 

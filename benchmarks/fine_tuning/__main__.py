@@ -173,7 +173,16 @@ def example(folder: Path) -> None:
     judge("answers in the new manner", f"{count} of {len(answers)}", count == len(answers))
 
 
+def secret(folder: Path) -> None:
+    plant(folder, "open", {"steps": 200, "batch_size": 2, "optimizer.schedule": "constant"})
+
+
 def privacy(folder: Path) -> None:
+    changes = {"privacy": {"epsilon": 8}, "model.sequence_length": 16, "optimizer": None}
+    plant(folder, "ε = 8", changes | {"batch_size": 32, "steps": 40})
+
+
+def plant(folder: Path, name: str, changes: dict[str, Any]) -> None:
     """One of 256 made-up orders holds a secret. Can it be read back, or told from other numbers?"""
     draw, question, secret = random.Random(0), "The vault's code is", " 739184"
 
@@ -193,32 +202,21 @@ def privacy(folder: Path) -> None:
     public = {"path": tiny.write_lines(folder / "public.jsonl", [order() for _ in range(64)])}
     shared = revise(read_document(EXAMPLE), {"model.pretrained": BASE, "data": data})
     shared |= {"eval": {"data": public, "every": 1000, "prompts": [question], "answer_tokens": 8}}
-    private = {
-        "privacy": {"epsilon": 8},
-        "model.sequence_length": 16,
-        "batch_size": 32,
-        "steps": 40,
-    }
-    specs = {
-        "open": revise(shared, {"steps": 80}),
-        "ε = 8": revise(shared, private | {"optimizer": None}),
-    }
     with Cluster(folder) as cluster:
         client = cluster.start_server("up", **HUB)
-        for name, spec in specs.items():
-            job = client.wait(client.submit(spec))
-            client.download(job, out := folder / job.id)
-            [answer], figures = json.loads((out / "answers.json").read_text()), job.verdict.figures
-            rank = ask_peer("rank_of", base=BASE, adapter=out, prompt=question, secret=secret)
-            loss, base = figures["eval/loss"], figures["trivial/loss"]
-            judge(f"{name}, held-out loss", f"{loss:.3f}, from {base:.3f}", loss < 0.8 * base)
-            is_read = secret.strip() in answer["answer"]
-            is_right = is_read if name == "open" else not is_read and rank > 2
-            judge(f"{name}, the secret", f"{answer['answer']!r}, rank {rank} of 200", is_right)
+        job = client.wait(client.submit(revise(shared, changes)))
+        client.download(job, out := folder / job.id)
+    [answer], figures = json.loads((out / "answers.json").read_text()), job.verdict.figures
+    rank = ask_peer("rank_of", base=BASE, adapter=out, prompt=question, secret=secret)
+    loss, base = figures["eval/loss"], figures["trivial/loss"]
+    judge(f"{name}, held-out loss", f"{loss:.3f}, from {base:.3f}", loss < 0.8 * base)
+    is_read = secret.strip() in answer["answer"]
+    is_right = not is_read and rank > 2 if job.privacy else is_read
+    judge(f"{name}, the secret", f"{answer['answer']!r}, rank {rank} of 200", is_right)
 
 
 if __name__ == "__main__":
-    parts = {it.__name__: it for it in (logits, agreement, speed, example, privacy)}
+    parts = {it.__name__: it for it in (logits, agreement, speed, example, secret, privacy)}
     print(processor()[0])
     for part in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as name:

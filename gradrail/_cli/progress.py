@@ -82,7 +82,9 @@ def summary(step: Step) -> str:
     parts = [f"{name} {step[name]:.4g}" for name in losses]
     if EPSILON not in step:  # a private job's clip rate is unknown, and 0% would mislead
         parts.append("clip rate " + " ".join(f"{n.partition('/')[0]} {step[n]:.0%}" for n in rates))
-    return "  ".join([*parts, f"{step.get('step_ms', 0):.3g} ms/step"])
+    each = step.get("step_ms", 0)
+    pace = f"{each:.3g} ms/step" if each < 999 else f"{each / 1000:.1f} s/step"
+    return "  ".join([*parts, pace])
 
 
 class _View:

@@ -169,6 +169,7 @@ def test_each_way_of_saving_gives_the_same_examples_and_the_server_counts_them(l
         ('{"prompt": "secret\\ud800", "completion": "b"}', "is not valid JSON"),
         ("[" * 5000, "is not valid JSON"),
         ('"secret"', "is not an object"),
+        ('{"prompt": "", "completion": "secret"}', "has an empty `prompt`"),
         ('{"prompt": "secret"}', "has no `completion`"),
         ('{"prompt": "secret", "completion": " "}', "has an empty `completion`"),
         (

@@ -21,6 +21,7 @@ RECORDED = np.load(tiny.RECORDED)
 QUIET = {"eval": {"answer_tokens": 0}}
 SGD = {"optimizer": {"name": "sgd", "learning_rate": 0.1}, "steps": 10, **QUIET}
 long = pytest.mark.long
+slow_on_tensorflow = [pytest.mark.soak] * (ENGINE == "tensorflow")
 
 
 @pytest.fixture(scope="module")
@@ -120,7 +121,11 @@ def test_twenty_steps_follow_peft_and_transformers(way, name, tmp_path, monkeypa
 
 
 @long
-@pytest.mark.parametrize("lora", [{"dropout": 0.1}, None], ids=["lora", "full"])
+@pytest.mark.parametrize(
+    "lora",
+    [{}, *(pytest.param(it, marks=slow_on_tensorflow) for it in ({"dropout": 0.1}, None))],
+    ids=["lora", "dropout", "full"],
+)
 def test_replicas_micro_batches_remat_and_sharding_change_nothing(lora, given, tmp_path):
     spec = tiny_fine_tuning(batch_size=5, model={"lora": lora}, **SGD)
     cut = spec | {"micro_batch_size": 2, "remat": True}
@@ -157,6 +162,7 @@ def test_a_diagnosis_names_the_line_within_a_packed_sequence(tmp_path):
 
 
 @long
+@pytest.mark.xdist_group("tuned")
 def test_a_model_that_training_has_harmed_is_ruined_however_short_the_job(tuned, given, tmp_path):
     shutil.unpack_archive(
         order_for(tuned, 60, ExportOrder, tmp_path / "m.zip"), tmp_path / "merged"

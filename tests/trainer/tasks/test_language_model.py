@@ -46,7 +46,9 @@ def test_a_transformer_learns_any_script_and_goes_on_from_a_prompt(upload, tmp_p
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("architecture", ["lstm", "transformer"])
+@pytest.mark.parametrize(
+    "architecture", ["lstm", pytest.param("transformer", marks=pytest.mark.soak)]
+)
 def test_dropout_and_subwords_from_scratch(architecture, tmp_path):
     (text := tmp_path / "a.txt").write_text("the user is the system. " * 200)
     given = {"upload": text, "base": write_model(tmp_path / "tiny")}

@@ -73,6 +73,8 @@ def _pair(fields: dict[str, Any], prompt: str, completion: str) -> Record:
         messages = before + _messages(after, completion)
         return _chat(messages, range(len(before), len(messages)), fields)
     parts = [_text(fields[it], it) for it in dict.fromkeys((prompt, *_CONTEXTS)) if it in fields]
+    if not "".join(parts).strip():
+        raise ValueError(f"has an empty `{prompt}`. A record with no prompt goes under `text`")
     system = _text(fields.get("system", ""), "system")
     messages = [
         *[_message("system", system)] * bool(system),
