@@ -102,6 +102,8 @@ def preview(
             shape = f" of the shape {tuple(found.shape)}" if found.shape else ""
             classes = f" Classes: {', '.join(found.classes)}." if found.classes else ""
             say(f"{found.examples:,} examples{shape}.{classes}")
+        if found.text:
+            say(found.text)
         say_preview(found)
     return int(bool(found.problems))
 

@@ -112,7 +112,7 @@ def settings_of(files: PretrainedFiles, types: tuple[str, ...]) -> dict[str, Any
     if (found := given.get("model_type")) not in types:
         raise files.problem(
             f"has the architecture {found!r:.60}, which is not supported here. Use a model whose "
-            f"`model_type` is {' or '.join(types)}. A model's own code is never run."
+            f"`model_type` is one of: {', '.join(types)}. A model's own code is never run."
         )
     if given.get("quantization_config"):
         raise files.problem("is quantised. Use the model that it was made from.")

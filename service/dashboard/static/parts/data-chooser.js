@@ -11,7 +11,7 @@ const BUILT_IN = { digits: "images", eight_gaussians: "points", twenty_five_gaus
 const USUAL_TASKS = { table: "tabular", text: "language_model", images: "wgan", points: "wgan" };
 const MOST_UPLOADS = 200;
 const MAX_BYTES = 8 * 2 ** 30;
-const HINT = "A table (CSV, Excel, Parquet), a zip of pictures, an .npy array or a text. A .py file adds your own model.";
+const HINT = "A table (CSV, Excel, Parquet), a zip of pictures, an .npy array, a text, or chats as JSONL. A .py file adds your own model.";
 
 const isCode = ({ filename }) => /\.py$/i.test(filename);
 
