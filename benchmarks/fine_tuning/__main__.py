@@ -211,7 +211,7 @@ def plant(folder: Path, name: str, changes: dict[str, Any]) -> None:
     loss, base = figures["eval/loss"], figures["trivial/loss"]
     judge(f"{name}, held-out loss", f"{loss:.3f}, from {base:.3f}", loss < 0.8 * base)
     is_read = secret.strip() in answer["answer"]
-    is_right = not is_read and rank > 2 if job.privacy else is_read
+    is_right = not is_read and rank > 2 if job.spec["privacy"] else is_read
     judge(f"{name}, the secret", f"{answer['answer']!r}, rank {rank} of 200", is_right)
 
 
