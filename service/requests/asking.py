@@ -22,12 +22,13 @@ from gradrail._requests import (
     is_fine_tuned,
     sample_formats,
 )
+from gradrail._spec.needs import Needs
 from gradrail._spec.uploads import DATASET_FILE
 from gradrail.errors import SpecError
 
 from .. import datasets
 from ..context import Service, find_job
-from ..queue import checkpoints, submission
+from ..queue import checkpoints, placement, submission
 from ..refusals import NotFound, TooMany
 from ..storage.tables import JobRow, RequestRow
 from ..tokens import Caller
@@ -96,6 +97,9 @@ def ask_for_preview(service: Service, document: Mapping[str, Any], by: Caller) -
         raise SpecError.at(use.field, "only a model on the hub can be previewed. Submit the job.")
     with service.database.reading() as session:
         require_worker(service, session, None)
+        workers = [worker for worker, _ in placement.fleet(service, session)]
+        if use and (lack := placement.unprovided(Needs(None, None, use.name), workers)):
+            raise SpecError([lack])
         _check_room(session, by)
     row = RequestRow(id=secrets.token_hex(16), token=by.token, format="json", headers={})
     row.order = {"kind": "preview", "spec": spec.model_dump(mode="json")}

@@ -10,6 +10,8 @@ from sqlalchemy.orm import Session, load_only
 from gradrail._orders import MODEL_FILES
 from gradrail._protocol import RequestAssignment, RequestClaim, RequestReport
 from gradrail._requests import model_uploads, preferred_engine
+from gradrail._spec import parse_spec
+from gradrail._spec.pretrained import is_model_allowed
 from gradrail._spec.uploads import DATASET_FILE
 from gradrail.resources import FileInfo
 
@@ -50,9 +52,15 @@ def claim(service: Service, asking: RequestClaim) -> RequestAssignment | None:
         for row, job in tx.session.execute(_DUE, {"worker": worker.id, "now": tx.now}).all():
             engine = preferred_engine(row.order, job.spec, job.engine) if job else None
             is_suited = can_fulfil(worker, job) and not _has_better(tx, worker, job, engine)
+            is_suited &= bool(job) or _may_preview(worker, row)
             if is_suited and (found := _lease(tx, row, job, asking)):
                 return found.model_copy(update={"engine": engine})
     return None
+
+
+def _may_preview(worker: WorkerRow, row: RequestRow) -> bool:
+    use = parse_spec(row.order["spec"]).pretrained if worker.models else None
+    return not use or is_model_allowed(use.name, worker.models)
 
 
 def _has_better(tx: Transaction, worker: WorkerRow, job: JobRow | None, engine: str | None) -> bool:

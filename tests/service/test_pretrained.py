@@ -22,6 +22,8 @@ def test_a_job_goes_only_to_a_worker_that_may_load_its_model(service, client, sp
     assert "no worker may load owner/model" in client.show(job).reason
     with pytest.raises(ApiError, match=r"They allow: own, .*, uploads"):
         client.submit(spec)
+    with pytest.raises(ApiError, match="no worker may load"):
+        client.preview(spec)
     assert not StandIn(service, revision=1).claim()
     assert StandIn(service, models=["owner"]).claim().job_id == job.id
     for allowed in (["owner/model"], []):

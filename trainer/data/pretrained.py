@@ -97,6 +97,11 @@ def open_pretrained(
     """An upload is in `folder`, and `filename` is the user's name for it."""
     if lack := unprovided(Needs(None, None, use.name), (), (), worker_config.models):
         raise InputError(f"{use.field}: {lack.message}")
+    if worker_config.models and (use.revision or "").startswith("refs/"):
+        raise InputError(
+            f"{use.field}: this worker loads only some models, and so no `refs/` of them, since "
+            "anyone can open a pull request. Name a branch or a tag."
+        )
     if not isinstance(use.source, str):
         title = filename.removesuffix(".zip") or "of the upload"
         return PretrainedFiles(title, partial(_unpack, folder / use.file, filename))

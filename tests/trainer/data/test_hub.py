@@ -73,3 +73,7 @@ def test_a_hub_that_is_away_fails_a_new_job_and_delays_one_under_way(server):
         open_model("any", is_resuming=True)
     with pytest.raises(InputError, match="no worker may load someone/any"):
         open_model("any", models=["some", "someone/an"])
+    with pytest.raises(InputError, match="anyone can open a pull request"):
+        open_pretrained(
+            PretrainedUse("pretrained", "a/b", "refs/pr/7"), WorkerConfig(models=["a"]), None
+        )

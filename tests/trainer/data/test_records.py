@@ -123,6 +123,46 @@ def test_a_template_cannot_leave_its_sandbox(template, base):
         scored_text(formatter_of(base, template), {"messages": TURNS})
 
 
+LAST_ONLY = EACH % (
+    "{% if m.role == 'user' %}[INST]{{ messages[0].content if loop.last else '' }}{{ m.content }}"
+    "[/INST]{% elif m.role == 'assistant' %} {{ m.content }}</s>{% endif %}"
+)
+
+
+def test_an_answer_is_not_mistaken_for_markup_and_nothing_is_dropped_in_silence(base):
+    formatter = formatter_of(base, LAST_ONLY)
+    assert scored_text(formatter, {"prompt": "w", "completion": "N"}) == "N</s>"
+    with pytest.raises(ValueError, match="a system message that the chat template leaves out"):
+        scored_text(formatter, {"system": "Be brief.", "messages": TURNS})
+    with pytest.raises(ValueError, match="tool calls that the chat template leaves out"):
+        scored_text(formatter, {"messages": [TURNS[0], {"role": "assistant", "tool_calls": [{}]}]})
+    named = RecordReader(parse_spec(tiny_fine_tuning(data={"completion": "context"})).data)
+    assert named.read({"question": "a", "context": "b"}).messages[0]["content"] == "a"
+
+
+def test_every_form_begins_as_the_tokenizer_begins_a_text(tmp_path):
+    path = tiny.write_model(tmp_path / "m", template=None) / "tokenizer.json"
+    start, text = (
+        {"SpecialToken": {"id": "s", "type_id": 0}},
+        {"Sequence": {"id": "A", "type_id": 0}},
+    )
+    adding = {"type": "TemplateProcessing", "single": [start, text]}
+    adding["pair"] = [start, text, {"Sequence": {"id": "B", "type_id": 1}}]
+    adding["special_tokens"] = {"s": {"id": "s", "ids": [0], "tokens": [tiny.SPECIAL[0]]}}
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"post_processor": adding}))
+    for row in ({"messages": TURNS}, PAIRS[0], {"text": "a"}):
+        tokens = formatter_of(path.parent).example(READER.read(row)).tokens
+        assert np.flatnonzero(tokens == 0).tolist() == [0]
+
+
+def test_a_private_workbook_s_log_says_nothing_of_its_rows(load, tmp_path, capsys):
+    pd.DataFrame([*PAIRS, {"prompt": "Total", "completion": "12"}]).to_excel(
+        tmp_path / "a.xlsx", index=False, startrow=2
+    )
+    load(tmp_path / "a.xlsx", privacy={"epsilon": 8, "examples": 20})
+    assert capsys.readouterr().out == "Training privately on at most 20 examples of shape (64,).\n"
+
+
 def test_each_way_of_saving_gives_the_same_examples_and_the_server_counts_them(load, tmp_path):
     clean = tiny.write_lines(tmp_path / "clean.jsonl", PAIRS)
     frame, lines = pd.DataFrame(PAIRS), clean.read_text()

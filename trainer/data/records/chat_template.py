@@ -20,8 +20,8 @@ PLAIN_TEMPLATE = (
 )
 # A template that writes the date gets this one, so that a resumed job sees the same tokens.
 _DATE = date(2025, 1, 1)
-# Unicode reserves these two for a program's internal use.
-_OPEN, _CLOSE = "\ufdd0", "\ufdd1"
+# Unicode reserves these for a program's internal use.
+_OPEN, _CLOSE, _STAND_IN = "\ufdd0", "\ufdd1", "\ufdd2"
 Span = tuple[int, int]
 
 
@@ -48,6 +48,7 @@ class ChatTemplate:
         """Returns the chat's text, and where each scored message lies in it with its ending."""
         marked = self._render(record.messages, record.tools)
         text, turns = _unmarked(marked), [*_assistant_turns(record.messages)]
+        self._check_nothing_is_lost(record, text)
         if len(spans := [*_marked_spans(marked)]) == len(turns):
             return text, [it for n, it in zip(turns, spans, strict=True) if n in record.scored]
         return text, [self._span(record, text, place) for place in record.scored]
@@ -58,14 +59,27 @@ class ChatTemplate:
         before = self.prompt(messages[:-1], tools) if place else through + " "
         if text.startswith(through) and through.startswith(before):
             return len(before), len(through)
-        # Some templates write a turn differently once others follow it. Then its text is sought.
-        start = end = 0
-        for content in (message["content"].strip() for message in messages):
-            if (start := text.find(content, end)) >= 0:
-                end = start + len(content)
-        if start < 0 or not content:
+        # Some templates write a turn differently once others follow it. Then it is found by what
+        # surrounds a stand-in for it.
+        stand_in = [*messages[:-1], {"role": "assistant", "content": _STAND_IN}]
+        whole = _unmarked(self._render(stand_in + record.messages[place + 1 :], tools))
+        head, is_found, tail = whole.partition(_STAND_IN)
+        if not is_found:
             raise ValueError(f"loses message {place + 1} in the chat template")
-        return start, end + shared_length(through.rpartition(content)[2], text[end:])
+        ending = _unmarked(self._render(stand_in, tools)).partition(_STAND_IN)[2]
+        rest = tail[shared_length(ending, tail) :]
+        return shared_length(head, text), len(text) - shared_length(rest[::-1], text[::-1])
+
+    def _check_nothing_is_lost(self, record: Record, text: str) -> None:
+        remedy = "the chat template leaves out. Give another in `model.chat_template`"
+        if any(
+            it["content"].strip() not in text for it in record.messages if it["role"] == "system"
+        ):
+            raise ValueError(f"has a system message that {remedy}")
+        bare = [{k: v for k, v in it.items() if k != "tool_calls"} for it in record.messages]
+        has_calls = any(it.get("tool_calls") for it in record.messages)
+        if has_calls and _unmarked(self._render(bare, record.tools)) == text:
+            raise ValueError(f"has tool calls that {remedy}")
 
     def _render(self, messages: list[Message], tools: list[Any] | None, **options: bool) -> str:
         given = {"messages": messages, "tools": tools, "add_generation_prompt": False}

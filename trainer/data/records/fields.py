@@ -72,12 +72,12 @@ def _pair(fields: dict[str, Any], prompt: str, completion: str) -> Record:
         after = [_message("assistant", after)] if isinstance(after, str) else after
         messages = before + _messages(after, completion)
         return _chat(messages, range(len(before), len(messages)), fields)
-    parts = [_text(fields[it], it) for it in dict.fromkeys((prompt, *_CONTEXTS)) if it in fields]
+    names = (it for it in dict.fromkeys((prompt, *_CONTEXTS)) if it in fields and it != completion)
+    parts = [_text(fields[name], name) for name in names]
     if not "".join(parts).strip():
         raise ValueError(f"has an empty `{prompt}`. A record with no prompt goes under `text`")
-    system = _text(fields.get("system", ""), "system")
     messages = [
-        *[_message("system", system)] * bool(system),
+        *_system(fields),
         _message("user", "\n\n".join(filter(None, parts))),
         _message("assistant", _filled(fields[completion], completion)),
     ]
@@ -94,7 +94,14 @@ def _chat(messages: list[Message], places: Iterable[int], fields: dict[str, Any]
     for place in (place for place in scored if not messages[place].get("tool_calls")):
         _filled(messages[place]["content"], f"message {place + 1}")
     tools = _as_list(fields.get("tools"))
-    return Record("chat", messages, scored, tools if isinstance(tools, list) else None)
+    first = [] if messages[0]["role"] == "system" else _system(fields)
+    scored = [place + len(first) for place in scored]
+    return Record("chat", first + messages, scored, tools if isinstance(tools, list) else None)
+
+
+def _system(fields: dict[str, Any]) -> list[Message]:
+    text = _text(fields.get("system", ""), "system")
+    return [_message("system", text)] if text else []
 
 
 def _messages(given: Any, name: str) -> list[Message]:

@@ -3,7 +3,7 @@
 import csv
 import io
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
 from itertools import islice
 from typing import IO, Any, NamedTuple
 
@@ -44,12 +44,15 @@ def first_object(file: File, encoding: str) -> dict[str, Any]:
     return found if isinstance(found, dict) else {}
 
 
-def read_rows(file: File, config: Data, is_header: Callable[[list[str]], bool]) -> Iterator[Row]:
+def read_rows(
+    file: File, config: Data, is_header: Callable[[list[str]], bool], *, is_private: bool
+) -> Iterator[Row]:
     match format_of(file.stream, file.name):
         case "parquet":
             yield from _parquet_rows(file)
         case "xlsx":
-            columns = read_columns(file, config, Purpose())
+            with redirect_stdout(io.StringIO()) if is_private else nullcontext():
+                columns = read_columns(file, config, Purpose(is_private=is_private))
             for index in range(len(columns[0].texts)):
                 yield Row(columns[0].locate(index), {it.name: it.texts[index] for it in columns})
         case "text":

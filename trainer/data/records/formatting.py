@@ -57,7 +57,8 @@ class Formatter:
     @cached_property
     def template(self) -> ChatTemplate:
         try:
-            return ChatTemplate(self._source or PLAIN_TEMPLATE, self._named)
+            plain = self.tokenizer.decode(self.beginning) + PLAIN_TEMPLATE
+            return ChatTemplate(self._source or plain, self._named)
         except ValueError as error:
             own = f"The chat template of {self._files.title}"
             name = own if self._source == self.own_template else "model.chat_template: it"

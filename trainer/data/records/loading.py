@@ -99,7 +99,7 @@ class ExampleLoader:
         endings = JSON_ENDINGS + TABLE_ENDINGS, TEXT_ENDINGS
         for file in files_in(listing, *endings):
             if holds_records(file, config.encoding):
-                yield from read_rows(file, config, reader.is_header)
+                yield from read_rows(file, config, reader.is_header, is_private=self._is_private)
             elif self._is_private:  # where a stretch begins would depend on the text before it
                 with text_of(file, config.encoding) as text:
                     lines = ((n, it.strip()) for n, it in enumerate(text, start=1) if it.strip())
