@@ -195,6 +195,15 @@ def broken(now, then, place=""):
 def test_the_api_still_has_every_route_parameter_and_field(home):
     then = answers(home)["/openapi.json"]
     now = create_app(open_service(Hosting(home=home))).openapi()
+    # A task's own `eval` section is held to the schema of the shared one, which it extends.
+    schemas, old = (it["components"]["schemas"] for it in (now, then))
+    for name in (
+        name for name in old if name.endswith("Spec") and "eval" in old[name]["properties"]
+    ):
+        own, earlier = (it[name]["properties"]["eval"] for it in (schemas, old))
+        sections = schemas[own["$ref"].rpartition("/")[2]], old[earlier["$ref"].rpartition("/")[2]]
+        assert list(broken(*sections)) == []
+        own["$ref"] = earlier["$ref"]
     assert list(broken(now, then)) == []
     del now["components"]["schemas"]["Job"]["properties"]["step"]
     assert list(broken(now, then))
