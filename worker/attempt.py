@@ -35,6 +35,8 @@ _MAX_WAITING_CHECKPOINTS = 16
 # hears first from the host that failed. That host tests its machine first, which takes longer on a
 # GPU.
 _PEER_WAIT_SECONDS, _GPU_PEER_WAIT_SECONDS = 1.0, 30.0
+# JAX logs this and aborts if the chief's process dies, at times before the trainer can say so.
+_JAX_LOST_PEER = "the JAX distributed service detected fatal errors"
 
 
 class Attempt:
@@ -68,6 +70,7 @@ class Attempt:
         self._is_listening = False
         self._verdict: Ended | None = None
         """The ending to report if this worker has killed the trainer as hung."""
+        self._has_lost_peer = False
 
     def run(self, on_first_step: Callable[[], None]) -> str:
         """Runs the attempt until its trainer is gone, and returns how it ended, in words."""
@@ -154,6 +157,7 @@ class Attempt:
 
     def _read_log(self) -> None:
         for line in self._trainer.printed_lines():
+            self._has_lost_peer |= _JAX_LOST_PEER in line
             self._outbox.put_line(line)
 
     def _read_messages(self) -> None:
@@ -184,6 +188,8 @@ class Attempt:
         ending = self._health.attribute(ending)
         if self._job.gang and ending.outcome == "crashed":
             self._over.wait(_PEER_WAIT_SECONDS)
+            if self._has_lost_peer:
+                ending = Ended(outcome="interrupted", message="It lost its gang's other hosts.")
         if self._job.gang and ending.outcome == "interrupted" and not self._verdict:
             if self._job.rank:  # the chief may have an error to report, after its checkpoints
                 return Ended(outcome="dismissed", message=ending.message)
