@@ -53,7 +53,7 @@ bench: $(DEVELOPED) $(PEERS)/.installed
 
 $(PEERS)/.installed:
 	$(PYTHON) -m venv $(PEERS)
-	$(PEERS)/bin/pip install --quiet torch==2.13.0 jax==0.10.2 optax==0.2.9 opacus==1.6.0 transformers==5.27.1 peft==0.22.0 mlflow==3.18.2 "ray[default]==2.61.0"
+	$(PEERS)/bin/pip install --quiet torch==2.13.0 jax==0.10.2 optax==0.2.9 opacus==1.6.0 transformers==5.27.1 peft==0.22.0 torchmetrics==1.9.0 mlflow==3.18.2 "ray[default]==2.61.0"
 	touch $@
 
 lint: $(DEVELOPED)

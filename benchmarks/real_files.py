@@ -18,6 +18,7 @@ from tests.support.cluster import Cluster
 class Bench:
     def __init__(self, data: Path, cluster: Cluster) -> None:
         self.data, self.folder, self.client = data, cluster.folder, cluster.start_server()
+        self.cluster = cluster
         self.failures: list[str] = []
         self.seconds = 0.0
         """From the latest job's upload to its end."""

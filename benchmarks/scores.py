@@ -23,15 +23,21 @@ def score_digits(samples: Samples) -> dict[str, float]:
 def score_images(samples: Samples, images: NDArray, digits: NDArray) -> dict[str, float]:
     real, fake = (x.reshape(len(x), -1).astype(np.float64) for x in (images, samples))
     labels = KNeighborsClassifier(3).fit(real, digits).predict(fake)
+    return {
+        "rarest digit": np.bincount(labels, minlength=10).min() / len(fake),
+        "Fréchet / variance": pixel_distance(samples, images),
+    }
+
+
+def pixel_distance(samples: Samples, images: NDArray) -> float:
+    """Returns the Fréchet distance, as a share of the images' variance."""
+    real, fake = (x.reshape(len(x), -1).astype(np.float64) for x in (images, samples))
     # Some pixels are always black. A little variance gives both matrices a root.
     jitter = 1e-9 * real.var() * np.eye(real.shape[1])
     real_spread, fake_spread = (np.cov(x.T) + jitter for x in (real, fake))
     distance = np.square(real.mean(axis=0) - fake.mean(axis=0)).sum()
     distance += np.trace(real_spread + fake_spread - 2 * sqrtm(real_spread @ fake_spread).real)
-    return {
-        "rarest digit": np.bincount(labels, minlength=10).min() / len(fake),
-        "Fréchet / variance": distance / np.trace(real_spread),
-    }
+    return float(distance / np.trace(real_spread))
 
 
 def score_eight_gaussians(samples: Samples) -> dict[str, float]:

@@ -11,6 +11,7 @@ from typing import Any
 
 from ._spec.data import SOURCES
 from ._spec.uploads import section_at
+from ._spec.wgan import is_gan
 from .errors import GradrailError, SpecError
 
 _LONGEST_PATH = 1000
@@ -28,7 +29,7 @@ def with_data(document: Mapping[str, Any], data: Any, folder: Path) -> dict[str,
     section = {k: v for k, v in section_at(document, ("data",)).items() if k not in SOURCES}
     if isinstance(data, tuple):
         path, named = _stored_pair(data, folder, section.get("label"))
-        conditional = {"conditional": True} if document.get("task") == "wgan" else {}
+        conditional = {"conditional": True} if is_gan(document.get("task")) else {}
         section = conditional | section | named
     else:
         path = stored(data, folder)

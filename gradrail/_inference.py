@@ -1,5 +1,6 @@
 """Has a job's model sample, predict or export itself, on a worker or on this machine."""
 
+import os
 import shutil
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, closing
@@ -22,6 +23,7 @@ from ._requests import (
     ExportRequest,
     PredictRequest,
     SampleRequest,
+    makes_images,
     model_uploads,
     preferred_engine,
     sample_formats,
@@ -53,8 +55,14 @@ class Model:
     prefers_worker: bool
     waiting: Waiting | None
 
-    def sample(self, fields: Mapping[str, Any], out: Path | None) -> Any:
-        if out:
+    def sample(self, fields: Mapping[str, Any], given: str | os.PathLike[str] | None) -> Any:
+        if given is not None:
+            out = Path(given)
+            is_folder = not out.suffix or out.is_dir() or str(given).endswith(("/", os.sep))
+            if is_folder and makes_images(self.job.spec):
+                return self._unpacked(
+                    self._checked(SampleRequest, {**fields, "format": "zip"}), out
+                )
             return self._run(self._checked(SampleRequest, fields, out), out)
         usual = sample_formats(self.job.spec)[0]
         with TemporaryDirectory() as folder:
@@ -81,14 +89,23 @@ class Model:
         if request.format == "onnx":
             return self._run(request, out)
         is_replaced = request.format == "savedmodel" and (out / "saved_model.pb").exists()
+        return self._unpacked(request, out, is_replaced=is_replaced)
+
+    def _unpacked(self, request: Request, out: Path, *, is_replaced: bool = False) -> Path:
+        """Makes the folder `out` from a result that comes as a zip."""
         if out.exists() and not is_replaced and (out.is_file() or any(out.iterdir())):
             raise GradrailError(f"{out} holds other files, and is left alone. Name another.")
         make_folder(out.parent)
         with TemporaryDirectory(prefix=".gradrail-", dir=out.parent) as folder:
-            archive = self._run(request, Path(folder, f"model.{EXPORT_ENDINGS[request.format]}"))
-            shutil.unpack_archive(archive, unpacked := Path(folder, "model"))
-            shutil.rmtree(out, ignore_errors=True)
-            return unpacked.replace(out)
+            archive = self._run(request, Path(folder, "made.zip"))
+            shutil.unpack_archive(archive, unpacked := Path(folder, "made"))
+            if is_replaced:
+                shutil.rmtree(out)
+            if not out.exists():
+                return unpacked.replace(out)
+            for path in unpacked.iterdir():  # `out` may be the working directory, or a mount point
+                shutil.move(path, out)
+            return out
 
     def _checked(
         self, kind: type[_Request], fields: Mapping[str, Any], out: Path | None = None

@@ -19,13 +19,23 @@ _HIGHER_IS_BETTER = ("accuracy", "/auc", "/r2", "/precision", "/recall", "/mode_
 _FRECHET = "near 0", "Fréchet distance of samples from the data. Always giving its mean scores 1."
 # What is good, and the meaning. The most telling come first.
 _SCORES = {
+    "eval/fd_dinov2": ("low", "Fréchet distance from real images, in DINOv2's features."),
+    "eval/kd_dinov2": ("near 0", "Kernel distance in those features. Few samples do not bias it."),
+    "eval/precision_dinov2": (
+        "near 1",
+        "The share of samples among real images, in those features.",
+    ),
+    "eval/recall_dinov2": ("near 1", "The share of real images among samples, in those features."),
     "eval/detection": (
         "near 0.5",
         "A classifier's AUC at telling synthetic rows from real ones. Well under 0.5, rows are "
         "being copied.",
     ),
     "eval/column_distance": ("near 0", "How far a column's distribution is from the real one."),
-    "eval/copies": ("near 0", "The share of rows that equal a real row which no one else has."),
+    "eval/copies": (
+        "near 0",
+        "The share of samples that copy a real image or a unique real row.",
+    ),
     **dict.fromkeys((f"eval/frechet_{it}" for it in ("pixels", "points", "columns")), _FRECHET),
     "eval/accuracy": ("near 1", "The share of held-out predictions that are right."),
     "eval/balanced_accuracy": ("near 1", "The mean of each class's accuracy."),
@@ -52,7 +62,7 @@ _DIAGNOSTIC = ("eval/critic_gap", "eval/critic_overfit")
 
 
 def best_order(metric: str) -> Literal["lowest", "highest"]:
-    return "highest" if metric.endswith(_HIGHER_IS_BETTER) else "lowest"
+    return "highest" if metric.removesuffix("_dinov2").endswith(_HIGHER_IS_BETTER) else "lowest"
 
 
 def distance_from(ideal: float, value: float) -> float:

@@ -44,6 +44,8 @@ class SampleOrder(ModelOrder):
     system: str | None = None
     temperature: float | None = None
     where: list[str] = Field(default=[])
+    truncation: float = 1.0
+    interpolate: bool = False
 
 
 class PredictOrder(ModelOrder):

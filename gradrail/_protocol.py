@@ -22,6 +22,7 @@ WEIGHTS_FILE = "model.weights.h5"
 # A fine-tuned model's files, under the names that PEFT and `transformers` look for.
 ADAPTER_FILE, HUB_WEIGHTS_FILE = "adapter_model.safetensors", "model.safetensors"
 TEMPLATE_FILE = "chat_template.jinja"
+IMAGE_SCORES_FILE = "scores.json"
 HUB_FILES = (
     *("config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json"),
     *("special_tokens_map.json", TEMPLATE_FILE),

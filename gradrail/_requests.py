@@ -12,16 +12,18 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from ._spec.base import NUMERIC, Section, StepNumber, as_text, conflict
 from ._spec.job import EngineName
+from ._spec.pretrained import ModelSource
 from ._spec.uploads import CODE_FILE, PRETRAINED_FILE, uploads_of
 from .errors import SpecError
 
 MAX_SAMPLES, MAX_TOKENS, MAX_ROWS = 10_000_000, 100_000, 10_000
 # The file extension of each format of an export.
 EXPORT_ENDINGS = {"savedmodel": "zip", "onnx": "onnx", "merged": "zip"}
+USUAL_FEATURES = "facebook/dinov2-small"
 _PREDICTING = ("classifier", "regression")
 _SAMPLE_FORMATS = {
     "table": ("csv", "json", "parquet", "png"),
-    "images": ("npy", "png"),
+    "images": ("npy", "png", "zip", "gif"),
     "points": ("npy", "csv", "json", "parquet", "png"),
     "text": ("txt",),
 }
@@ -79,8 +81,13 @@ class SampleRequest(_OfACheckpoint):
     """For such a model, a system message to put before the prompt."""
     temperature: Annotated[float, Field(ge=0, le=100), NUMERIC] | None = None
     """Below 1, a model takes fewer risks; at 0, none. Left out: 1, or 0.7 if it is fine-tuned."""
-    format: Literal["csv", "json", "parquet", "npy", "png", "txt"] | None = None
-    """Left out: `csv` for a table, `txt` for text, and else `npy`."""
+    truncation: Annotated[float, Field(ge=0, le=2), NUMERIC] = 1.0
+    """Multiplies a GAN's latents. Below 1, its images are more typical and less varied."""
+    interpolate: bool = False
+    """Makes a GAN's images the frames of a walk from one latent to the next."""
+    format: Literal["csv", "json", "parquet", "npy", "png", "zip", "gif", "txt"] | None = None
+    """Left out: `csv` for a table, `txt` for text, and else `npy`. `zip` has a PNG file for each
+    image, and `gif` shows them in turn."""
 
     def check(self, job_id: str, spec: Mapping[str, Any]) -> None:
         """Raises if the job's spec alone shows that the request cannot be fulfilled."""
@@ -95,6 +102,11 @@ class SampleRequest(_OfACheckpoint):
         if self.where and (task == "custom" or spec["data"]["kind"] not in ("table", None)):
             message = f"chooses among synthetic rows, and job {job_id} makes none."
             raise SpecError.at("where", message)
+        for field in ("interpolate",) * self.interpolate + ("truncation",) * (self.truncation != 1):
+            if not makes_images(spec):
+                raise SpecError.at(field, f"is for a GAN's images, and job {job_id} makes none.")
+        if self.interpolate and self.n < 2:
+            raise SpecError.at("n", "must be at least 2 for a walk, since it counts the frames.")
         if self.format and self.format not in (formats := sample_formats(spec)):
             raise SpecError.at(
                 "format",
@@ -106,7 +118,7 @@ class SampleRequest(_OfACheckpoint):
         """Returns the fields of a `SampleOrder`, with a seed drawn if none is given."""
         # A drawn seed is reported, and JavaScript must be able to send it back.
         seed = secrets.randbits(53) if self.seed is None else self.seed
-        given = self.model_dump(include={"label", "prompt", "system", "temperature", "where"})
+        given = self.model_dump(exclude={"n", "seed", "step", "format"})
         return {"kind": "samples", "count": self.n, "seed": seed, **given}
 
 
@@ -158,6 +170,45 @@ class ExportRequest(_OfACheckpoint):
         return {"kind": "export"}
 
 
+class EvaluateRequest(_OfACheckpoint):
+    """The final scores of a GAN's images, for which a job of its own is queued."""
+
+    n: Annotated[int, Field(ge=10, le=1_000_000), NUMERIC] = 50_000
+    """How many samples to score, against at most as many real images."""
+    features: ModelSource | None = None
+    """The DINOv2 model. Left out: the job's `eval.features`, or else facebook/dinov2-small."""
+
+    def check(self, job_id: str, spec: Mapping[str, Any]) -> None:
+        if not makes_images(spec):
+            raise SpecError.at("", f"Job {job_id} is no GAN of images. `show` has its scores.")
+        if spec["privacy"]:
+            raise SpecError.at(
+                "",
+                f"Job {job_id} is private, and is scored only as it trains, by `eval.features` on "
+                "a public `eval.data`. To score it elsewhere, use `sample --out FOLDER/`.",
+            )
+
+    def changes(self, job_id: str, spec: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns what turns a fork of the job into its evaluation."""
+        evaluation = {"only": True, "feature_samples": self.n, "feature_size": None}
+        if self.features or not spec["eval"].get("features"):
+            source = self.model_dump(exclude_none=True).get("features", USUAL_FEATURES)
+            evaluation |= {"features": source, "revision": None}
+        return {
+            **dict.fromkeys(("targets", "publish_as", "early_stopping")),
+            "name": f"Scores of {spec['name'] or job_id}"[:200],
+            "steps": 1,
+            "eval": evaluation,
+            "resources": {"hosts": 1, "replicas": None, "sharding": "none"},
+            "guard": {"stall_seconds": 1e6},  # its one step may take hours
+        }
+
+
+def makes_images(spec: Mapping[str, Any]) -> bool:
+    """A job whose module brings the data has no `kind`, and may do."""
+    return spec["task"] == "wgan" and spec["data"]["kind"] in ("images", None)
+
+
 def is_fine_tuned(spec: Mapping[str, Any]) -> bool:
     return bool(spec["model"]["architecture"] == "pretrained")
 
@@ -173,6 +224,8 @@ def sample_formats(spec: Mapping[str, Any]) -> tuple[str, ...]:
     if spec["task"] == "custom":  # its module's samples may have any shape
         return _SAMPLE_FORMATS["points"]
     kind = "text" if spec["task"] == "language_model" else spec["data"]["kind"]
+    if makes_images(spec) and not kind:
+        return (*dict.fromkeys(_SAMPLE_FORMATS["points"] + _SAMPLE_FORMATS["images"]),)
     return _SAMPLE_FORMATS.get(kind, _SAMPLE_FORMATS["points"])
 
 

@@ -9,7 +9,8 @@ from ._spec.documents import leaves
 # Increase this when a job can need something that earlier workers lack. Revision 2 adds checkpoint
 # format 2, the fields below, `zscore` clipping, accounting that is correct for a very small δ,
 # custom models other than a WGAN's plugin, the tasks `regression` and `tabular`, replays,
-# requests for samples and predictions, a choice of engine, and pretrained models.
+# requests for samples and predictions, a choice of engine, pretrained models, and a GAN's newer
+# objectives, networks and scores.
 REVISION = 2
 # The spec's fields that revision 1 refuses, with their defaults.
 _NEWER_FIELDS = {
@@ -39,10 +40,25 @@ _NEWER_FIELDS = {
     "model.revision": None,
     "eval.prompts": list[str](),
     "eval.answer_tokens": 48,
+    "objective": "wasserstein",
+    "augment": "none",
+    "lipschitz.every": 1,
+    "model.smallest_side": 8,
+    "eval.features": None,
+    "eval.revision": None,
+    "eval.feature_samples": None,
+    "eval.feature_size": 224,
+    "eval.only": False,
 }
 _NEWER_PREFIXES = (
     *("class_weight.", "code.", "early_stopping.", "model.pretrained", "model.tokenizer"),
+    "eval.features",
     *(f"targets.eval/{metric}" for metric in ("auc", "balanced_accuracy", "copies")),
+)
+_NEWER_VARIANTS = (
+    ("lipschitz.method", "r1_r2"),
+    ("lipschitz.method", "spectral_norm"),
+    ("model.architecture", "r3gan"),
 )
 _NEWER_COLUMN_TYPES = ("time", "duration", "fake")
 
@@ -68,6 +84,7 @@ def revision_needed(spec: dict[str, Any]) -> int:
         or path.startswith(_NEWER_PREFIXES)
         or (path.startswith("model.options.") and not isinstance(value, int | float))
         or (path.endswith("clipping.method") and value == "zscore")
+        or (path, value) in _NEWER_VARIANTS
         for path, value in leaves(without_unused_fields(spec))
     )
     uses_newer |= spec["task"] in ("regression", "tabular")

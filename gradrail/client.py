@@ -3,7 +3,7 @@
 import builtins
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -16,7 +16,7 @@ from ._frames import pandas
 from ._http import DEFAULT_URL, is_transient
 from ._inference import Model, Place
 from ._notebook import card, showing_progress
-from ._protocol import WorkerConfig, result_files
+from ._protocol import IMAGE_SCORES_FILE, WorkerConfig, result_files
 from ._requests import no_checkpoint
 from ._spec import forked
 from ._spec.sweeps import Grid
@@ -37,6 +37,7 @@ from .resources import (
     FileInfo,
     Group,
     Identity,
+    ImageScores,
     Job,
     JobState,
     LayerSample,
@@ -241,6 +242,37 @@ class Client:
         spec = forked(parent.id, parent.spec, parent.submitted_spec, changes or {}, step)
         return self.submit(spec, progress=progress)
 
+    def evaluate(
+        self,
+        job: JobRef,
+        n: int = 50_000,
+        *,
+        step: StepRef = None,
+        features: str | Path | None = None,
+        queued: Callable[[Job], None] | None = None,
+    ) -> ImageScores:
+        """Scores `n` of a GAN's images in DINOv2's features, by a job of its own, and waits for it.
+
+        `features` is a model's name on the hub, or the `Path` of its folder. `queued` is called
+        with that job.
+        """
+        source: Any = features
+        if isinstance(features, Path):
+            source = {
+                "dataset": Uploader(self._server, None).upload(features, "eval.features.path").id
+            }
+        fields = {"n": n, "step": step, "features": source}
+        scoring = self._job("POST", f"{job_path(job)}/evaluations", body=fields)
+        if queued:
+            queued(scoring)
+        if (scoring := self.wait(scoring, progress=False)).state != "succeeded":
+            outcome = f"is {scoring.state}. {scoring.reason or ''}".strip()
+            raise GradrailError(f"Job {scoring.id}, which was to score it, {outcome}")
+        if IMAGE_SCORES_FILE not in self._checkpoint(scoring, None).files:
+            raise GradrailError(f"It could not be scored. {scoring.verdict.message}")
+        answer = self._server.send("GET", f"{job_path(scoring)}/files/{IMAGE_SCORES_FILE}")
+        return ImageScores.model_validate_json(answer.content)
+
     def withdraw(self, job: JobRef) -> Job:
         """Unpublishes a succeeded job, so that `model` falls back to the one before."""
         return self._job("POST", f"{job_path(job)}/withdraw")
@@ -430,6 +462,8 @@ class Client:
         on: Place = "auto",
         waiting: Waiting | None = None,
         system: str | None = None,
+        truncation: float = 1.0,
+        interpolate: bool = False,
     ) -> Any:
         """Draws `n` samples, and returns them as a DataFrame, an array or a text.
 
@@ -437,6 +471,9 @@ class Client:
         returns its path. A language model gives `prompt` and `n` more tokens or, if it was
         fine-tuned on chats or pairs, its answer, which may follow a `system` message. `where`
         chooses a table's segment, as in `["region=north", "age>=65"]` or `{"region": "north"}`.
+
+        For a GAN's images, `out` may also be a `.gif`, or a folder for a PNG file of each.
+        `interpolate` makes them a walk between latents, and a `truncation` below 1 more typical.
 
         The model runs `on` a `worker`, or on this machine with `local`. By default a file is made
         here if the trainer is installed, and all else on a worker if one can. Here, a job that
@@ -450,8 +487,8 @@ class Client:
             "where": where,
         }
         fields |= {"prompt": prompt, "system": system, "temperature": temperature}
-        model = self._model(job, step, plugins, allow_code, on, waiting, out)
-        return model.sample(fields, None if out is None else Path(out))
+        fields |= {"truncation": truncation, "interpolate": interpolate}
+        return self._model(job, step, plugins, allow_code, on, waiting, out).sample(fields, out)
 
     @overload
     def predict(self, job: JobRef, data: Any, out: PathLike, **options: Any) -> Path: ...

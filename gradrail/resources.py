@@ -64,6 +64,37 @@ class Target(Resource):
     met: bool
 
 
+class ImageScores(Resource):
+    """A generator's scores in DINOv2's features, and how they were measured."""
+
+    fd_dinov2: Number
+    """The Fréchet distance. It falls as the counts rise, so compare it only at equal counts."""
+    kd_dinov2: Number
+    """The kernel distance, which is unbiased at any count."""
+    kd_interval: tuple[Number, Number]
+    """Its 95% confidence interval."""
+    precision_dinov2: Number
+    recall_dinov2: Number
+    extractor: str
+    revision: str | None
+    resizing: str
+    samples: int
+    real_images: int
+    reference: str
+    """The field that names the real images: `data` or `eval.data`."""
+
+    @property
+    def summary(self) -> str:
+        low, high = self.kd_interval
+        commit = f" at {self.revision[:7]}" if self.revision else ""
+        return (
+            f"fd_dinov2 {self.fd_dinov2:.1f}, kd_dinov2 {self.kd_dinov2:.3f} (95% interval "
+            f"{low:.3f} to {high:.3f}), precision {self.precision_dinov2:.3f}, recall "
+            f"{self.recall_dinov2:.3f}: {self.samples:,} samples against {self.real_images:,} "
+            f"images of `{self.reference}`, in {self.extractor}{commit} ({self.resizing})."
+        )
+
+
 class Verdict(Resource):
     """Whether a job's model is of any use."""
 

@@ -23,6 +23,7 @@ from .refusals import NotFound
 from .storage.tables import JobRow
 
 Order = Literal["lowest", "highest"]
+_FEATURE_DISTANCE = "eval/fd_dinov2"
 _PREFERRED = ("eval/frechet_", "eval/rmse", "eval/loss")
 
 
@@ -80,6 +81,8 @@ def _members(session: Session, given: str, skip_missing: bool) -> list[JobRow]:
 
 def _resolve_metric(rows: list[JobRow], metric: str | None) -> str:
     names = [name for row in rows for name in (*parse_spec(row.spec).metric_names(), *row.latest)]
+    if metric is None and all(_FEATURE_DISTANCE in row.latest for row in rows):
+        return _FEATURE_DISTANCE
     if metric is None:
         return next((n for wanted in _PREFERRED for n in names if n.startswith(wanted)), names[0])
     if metric not in (*names, "device_hours"):

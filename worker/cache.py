@@ -10,7 +10,7 @@ from pathlib import Path
 from gradrail._files import describe_file, is_disk_full, make_folder
 from gradrail.errors import GradrailError
 
-_KINDS = ("dataset", "index", "programs")
+_KINDS = ("dataset", "index", "programs", "features")
 MAX_BYTES = 32 * 2**30
 # A file used this recently is never removed: another worker that shares the folder may be about to
 # open it.

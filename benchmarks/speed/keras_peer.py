@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 from keras import layers
 
-from .works import BETAS, CRITIC_STEPS, LEARNING_RATE, PENALTY_WEIGHT, serve
+from .works import BETAS, CRITIC_STEPS, LEARNING_RATE, PENALTY_WEIGHT, main
 
 
 def networks(work):
@@ -37,12 +37,12 @@ def networks(work):
     )
 
 
-def make_step(work, mode):
+def make_trainer(work, mode):
     generator, critic = networks(work)
     optimizers = {net: keras.optimizers.Adam(LEARNING_RATE, *BETAS) for net in (generator, critic)}
     for net, optimizer in optimizers.items():
         optimizer.build(net.trainable_weights)
-    data = tf.data.Dataset.from_tensor_slices(work.data()).repeat().shuffle(2048)
+    data = tf.data.Dataset.from_tensor_slices(work.data()).repeat().shuffle(10_000)
     batches = iter(data.batch(work.batch, True).batch(CRITIC_STEPS, True).prefetch(2))
 
     def descend(net, tape, loss):
@@ -67,8 +67,11 @@ def make_step(work, mode):
         descend(generator, tape, loss)
         return loss
 
-    return lambda: float(step(next(batches)))
+    def sample(count):
+        return generator(tf.random.normal((count, work.latent))).numpy()
+
+    return lambda: float(step(next(batches))), sample
 
 
 if __name__ == "__main__":
-    serve(make_step)
+    main(make_trainer)

@@ -21,7 +21,7 @@ def ray(cluster):
     workers = [cluster.start_worker("--engine", engine) for engine in ENGINES]
     mark = cluster.folder / "stepped"
     first_step = "from benchmarks.speed import keras_peer as k, works as w; "
-    first_step += "k.make_step(w.WORKS['digits'], 'plain')()"
+    first_step += "k.make_trainer(w.WORKS['digits'], 'plain')[0]()"
     entry = f"""cd {Path.cwd()} && {sys.executable} -c "{first_step}; open('{mark}', 'w')" """
     options = ("--head", "--block", "--node-ip-address", "127.0.0.1", "--dashboard-port", port)
 

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import nn
 
-from .works import BETAS, CRITIC_STEPS, LEARNING_RATE, PENALTY_WEIGHT, serve
+from .works import BETAS, CRITIC_STEPS, LEARNING_RATE, PENALTY_WEIGHT, main
 
 
 def networks(work):
@@ -34,7 +34,7 @@ def networks(work):
     )
 
 
-def make_step(work):
+def make_trainer(work):
     device = torch.accelerator.current_accelerator(check_available=True) or "cpu"
     torch.set_default_device(device)
     torch.set_float32_matmul_precision("high" if device != "cpu" else "highest")  # as JAX has it
@@ -65,8 +65,8 @@ def make_step(work):
         descend(generator, loss)
         return loss.item()
 
-    return step
+    return step, lambda count: generator(torch.randn(count, work.latent)).numpy(force=True)
 
 
 if __name__ == "__main__":
-    serve(make_step)
+    main(make_trainer)

@@ -5,6 +5,7 @@ Peers run in another environment, so this imports nothing but NumPy.
 
 import sys
 import time
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -18,9 +19,13 @@ class Work(NamedTuple):
     width: int
     latent: int
     batch: int
+    images: str = ""
+    """An `.npy` file of real ones, from -1 to 1."""
 
     def data(self):
         """Values change no timing, so long as they are finite."""
+        if self.images:
+            return np.load(self.images)
         return np.random.default_rng(0).uniform(-1, 1, (2048, *self.shape)).astype(np.float32)
 
     @property
@@ -63,3 +68,21 @@ def serve(make_step):
             step()
             count += 1
         print(count / (time.perf_counter() - began), flush=True)
+
+
+def race(make_trainer, mode=()):
+    """Trains the DCGAN on real images, and saves ten sets of samples, each named by its time."""
+    _, images, steps, folder = sys.argv[1:5]
+    step, sample = make_trainer(WORKS["dcgan"]._replace(images=images), *mode)
+    for _ in range(10):
+        for _ in range(int(steps) // 10):
+            step()
+        np.save(Path(folder, f"{time.time()}.npy"), sample(2000))
+
+
+def main(make_trainer):
+    """The arguments are a work's name, or else `race IMAGES STEPS FOLDER`, and then any mode."""
+    if sys.argv[1] == "race":
+        race(make_trainer, sys.argv[5:])
+    else:
+        serve(lambda *given: make_trainer(*given)[0])

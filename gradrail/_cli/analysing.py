@@ -1,18 +1,19 @@
-"""Commands that rank jobs by their metrics, or export them to CSV or TensorBoard."""
+"""Commands that score and rank jobs, or export them to CSV or TensorBoard."""
 
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 from shlex import quote
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
-from gradrail import GradrailError, SpecError
+from gradrail import GradrailError, Job, SpecError
+from gradrail._requests import USUAL_FEATURES
 from gradrail._spec.sweeps import is_group
 from gradrail.resources import Comparison
 
-from .options import LOCAL_SERVER, JobId, Json, Server
+from .options import LOCAL_SERVER, JobId, Json, Server, Step, step_number
 from .terminal import say, say_json, say_table, tell
 
 Ids = Annotated[str, Parameter(help="Ids of jobs, or of sweeps.")]
@@ -54,6 +55,37 @@ def say_comparison(found: Comparison, as_json: bool) -> None:
     best = found.order if found.ideal is None else f"nearest to {found.ideal:g}"
     metric = f"{found.metric} ({best} first)"
     say_table(["RANK", "ID", "NAME", metric, *found.fields, "STATE", "STEP"], rows)
+
+
+def evaluate(
+    job: JobId,
+    /,
+    *,
+    count: Annotated[int, Parameter(alias="-n", help="How many samples to score.")] = 50_000,
+    features: Annotated[
+        str | None,
+        Parameter(
+            help="A DINOv2 model's name on the hub, or its folder. Left out: the job's "
+            f"`eval.features`, or else {USUAL_FEATURES}."
+        ),
+    ] = None,
+    step: Step = None,
+    json: Json = False,
+    server: Server = LOCAL_SERVER,
+) -> None:
+    """Give the final scores of a GAN's images in DINOv2's features, by a job of its own."""
+
+    def announce(queued: Job) -> None:
+        waits = f" Waiting: {queued.reason}" if queued.reason else ""
+        tell(f"Job {queued.id} scores it. `gradrail logs {queued.id}` shows how far it is.{waits}")
+
+    source = Path(features) if features and Path(features).is_dir() else features
+    options: dict[str, Any] = {"step": step_number(step), "features": source, "queued": announce}
+    scores = server.client().evaluate(job, count, **options)
+    if json:
+        say_json(scores)
+    else:
+        say(scores.summary)
 
 
 def export(
@@ -106,5 +138,5 @@ def _require_some(jobs: tuple[str, ...]) -> None:
 
 
 COMMANDS: dict[str, Callable[..., object]] = {
-    command.__name__: command for command in (compare, export, tensorboard)
+    command.__name__: command for command in (compare, evaluate, export, tensorboard)
 }

@@ -114,9 +114,10 @@ def sample(
     *,
     count: Annotated[int, Parameter(alias="-n", help="How many samples, or tokens of text.")] = 100,
     out: Annotated[
-        Path | None,
+        str | None,
         Parameter(
-            help="The file: .csv, .json, .parquet, .npy, .png or .txt. Left out: text is printed."
+            help="The file: .csv, .json, .parquet, .npy, .png, .gif or .txt. FOLDER/ gets a PNG "
+            "file for each image. Left out: text is printed."
         ),
     ] = None,
     seed: Annotated[int | None, Parameter(help="Left out: new samples each time.")] = None,
@@ -144,6 +145,12 @@ def sample(
     temperature: Annotated[
         float | None, Parameter(help="Below 1, a language model takes fewer risks; at 0, none.")
     ] = None,
+    truncation: Annotated[
+        float, Parameter(help="Below 1, a GAN's images are more typical and less varied.")
+    ] = 1.0,
+    interpolate: Annotated[
+        bool, Parameter(help="Make the images a walk between latents: strips in a .png, or a .gif.")
+    ] = False,
     step: Step = None,
     running: Running = ANYWHERE,
     json: Json = False,
@@ -156,6 +163,8 @@ def sample(
         "system": system,
         "temperature": temperature,
         "where": where or (),
+        "truncation": truncation,
+        "interpolate": interpolate,
     }
     client = server.client()
     if not out and (formats := sample_formats(client.show(job).spec)) != ("txt",):

@@ -14,7 +14,6 @@ from rich.text import Text
 from gradrail import Alert, Client, Diagnosis, Event, GradrailError, Job
 from gradrail._protocol import EPSILON
 from gradrail._spec.documents import leaves
-from gradrail._spec.job import COLUMN_METRIC
 from gradrail.events import Metrics, Rewind, StateChange, Tuned
 from gradrail.resources import Step
 
@@ -80,7 +79,7 @@ def summary(step: Step) -> str:
     losses += [name for name in ("wasserstein", "accuracy", EPSILON) if name in step]
     rates = [name for name in step if name.endswith("/clip_rate")]
     parts = [f"{name} {step[name]:.4g}" for name in losses]
-    if EPSILON not in step:  # a private job's clip rate is unknown, and 0% would mislead
+    if rates and EPSILON not in step:  # a private job's clip rate is unknown, and 0% would mislead
         parts.append("clip rate " + " ".join(f"{n.partition('/')[0]} {step[n]:.0%}" for n in rates))
     each = step.get("step_ms", 0)
     pace = f"{each:.3g} ms/step" if each < 999 else f"{each / 1000:.1f} s/step"
@@ -141,7 +140,7 @@ class _View:
         if due and not out.is_terminal:
             self._printed_part, self._printed_at = part, now
             say(f"step {step}/{self._steps}  {self._numbers}")
-        names = [n for n in last if n.startswith("eval/") and not n.startswith(COLUMN_METRIC)]
+        names = [n for n in last if n.startswith("eval/") and n.count("/") == 1]
         if scores := [f"{name.removeprefix('eval/')} {last[name]:.3g}" for name in names]:
             say(f"step {step}/{self._steps}  eval: {'  '.join(scores)}")
 

@@ -80,7 +80,8 @@ def init(
     /,
     *,
     task: Annotated[
-        Literal["wgan", "tabular", "language_model", "classifier", "regression", "custom"] | None,
+        Literal["wgan", "gan", "tabular", "language_model", "classifier", "regression", "custom"]
+        | None,
         Parameter(
             help="Left out: `language_model` for text, `tabular` for a table with no --label, and "
             "else `wgan`. `custom` also writes a module."
@@ -103,6 +104,7 @@ def init(
     url: Annotated[str, option("URL", "The server, whose schema editors get.")] = DEFAULT_URL,
 ) -> None:
     """Write a commented spec to start from."""
+    task = "wgan" if task == "gan" else task
     found: Kind = kind_of_path(data) if data else "images"
     if data and task in (None, "language_model") and data.name.lower().endswith(JSON_ENDINGS):
         pretrained = pretrained or _USUAL_MODEL
@@ -124,7 +126,9 @@ def init(
     module, files = out.with_suffix(".py"), {}
     code = {"code": {"path": module.name}} if task == "custom" else {}
     model = {"model": {"pretrained": pretrained, "lora": {}}} if pretrained else {}
-    spec = parse_spec({"task": task, "data": source, **code, **model})
+    is_image_gan = data and (task, kind) == ("wgan", "images")
+    objective = {"objective": "relativistic"} if is_image_gan else {}
+    spec = parse_spec({"task": task, "data": source, **code, **model, **objective})
     for path in filter(os.path.lexists, [out, *[module] * bool(code)]):
         raise GradrailError(f"{path} exists, and is left alone. Name another with --out.")
     table = _preview(spec, data) if data and kind == "table" else DataPreview(kind=kind)
@@ -181,6 +185,8 @@ def _lines(spec: Spec, source: dict[str, Any], url: str, table: DataPreview) -> 
         yield from (f"  # {_line(spec.data, field)}" for field in SYNTHESIS_FIELDS)
     yield from _table_lines(table)
     yield from (_line(spec, field) for field in _SET)
+    if spec.task == "wgan" and spec.data.kind == "images":
+        yield from (_line(spec, "objective"), f"# {_line(spec, 'augment')}")
     if spec.pretrained:
         yield "model:"
         yield from (

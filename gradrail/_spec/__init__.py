@@ -18,7 +18,7 @@ from .privacy import without_derived
 from .regression import RegressionSpec
 from .tabular import TabularSpec
 from .uploads import PLACES, section_at, with_section
-from .wgan import WganSpec
+from .wgan import WganSpec, is_gan
 
 Spec = WganSpec | LanguageModelSpec | ClassifierSpec | RegressionSpec | CustomSpec | TabularSpec
 TASKS: dict[str, type[Spec]] = {
@@ -43,7 +43,7 @@ FIELD_NAMES = frozenset(name for task in TASKS.values() for name in _field_names
 
 def parse_spec(document: Mapping[str, Any]) -> Spec:
     """Validates a spec and fills in its defaults."""
-    task = choice(document.get("task"))
+    task = "wgan" if is_gan(document.get("task")) else choice(document.get("task"))
     if task is None:
         hint = "".join(
             f" `{key}` must be lower case." for key in ("Task", "TASK") if key in document

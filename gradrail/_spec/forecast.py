@@ -10,7 +10,7 @@ from gradrail._files import in_units
 from . import Spec
 from .classifier import Cnn, Perceptron
 from .language_model import Lstm, Pretrained, Transformer
-from .networks import Dcgan, Mlp, Resnet
+from .networks import Dcgan, Mlp, R3gan, Resnet
 from .size import least_weights
 from .tabular import AnyOrder
 
@@ -119,4 +119,6 @@ def _activations(spec: Spec) -> int:
             return pixels // 8 * model.width
         case Resnet():
             return pixels * model.width
+        case R3gan():
+            return min(pixels, 32**2) * model.blocks * 5 * model.width
     return 0

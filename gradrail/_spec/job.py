@@ -182,7 +182,7 @@ class JobSpec(Section):
     version: Literal[1] = 1
     """The version of the spec format."""
     task: str
-    """`wgan`, `tabular`, `language_model`, `classifier`, `regression` or `custom`."""
+    """`wgan` (or `gan`), `tabular`, `language_model`, `classifier`, `regression` or `custom`."""
     name: Label | None = None
     """A label to find the job by. It need not be unique."""
     data: Data
@@ -246,6 +246,10 @@ class JobSpec(Section):
     @property
     def pretrained(self) -> PretrainedUse | None:
         return None
+
+    @property
+    def only_evaluates(self) -> bool:
+        return False
 
     @property
     def engine(self) -> EngineName | None:

@@ -40,7 +40,9 @@ class Dcgan(_BuiltIn):
     width: Channels = 32
     """Channels of the layer next to the image. They double at each halving of the image."""
     depth: Halvings | None = None
-    """How many times the image is halved. Left out: down to 8 pixels, and at least twice."""
+    """How many times the image is halved. Left out: down to `smallest_side`, and at least twice."""
+    smallest_side: Annotated[int, Field(ge=1, le=64), NUMERIC] = 8
+    """With 4, the critic's last layer sees more of the image at once."""
 
 
 class Resnet(_BuiltIn):
@@ -53,12 +55,24 @@ class Resnet(_BuiltIn):
     """How many times the generator doubles its image. Left out: up from 4 pixels."""
 
 
+class R3gan(_Networks):
+    """The residual networks of Huang et al. 2024, for images. Slow on a CPU."""
+
+    architecture: Literal["r3gan"] = "r3gan"
+    width: Channels = 64
+    """Channels up to a side of 32 pixels. They halve at each larger size, down to 16."""
+    depth: Halvings | None = None
+    """How many times the generator doubles its image. Left out: up from 4 pixels."""
+    blocks: Annotated[int, Field(ge=1, le=8), NUMERIC] = 2
+    """Residual blocks at each size."""
+
+
 class Custom(OwnNetworks, _Networks):
     """The Keras models that your module's functions `generator` and `critic` return."""
 
 
 Model = Annotated[
-    Mlp | Dcgan | Resnet | Custom,
+    Mlp | Dcgan | Resnet | R3gan | Custom,
     Field(discriminator="architecture"),
     variant_of("architecture", "mlp"),
 ]

@@ -25,6 +25,12 @@ _TABLE_PENALTY = {
     "lipschitz": {"method": "gradient_penalty", "weight": 3},
     "optimizer": {"name": "adam", "learning_rate": 1.5e-3, "beta1": 0, "beta2": 0.99},
 }
+_NO_MOMENTUM = {"name": "adam", "beta1": 0, "beta2": 0.99}
+_RELATIVISTIC = {
+    "lipschitz": {"method": "r1_r2"},
+    "critic_steps": 1,
+    "optimizer": {**_NO_MOMENTUM, "learning_rate": 1e-3},
+}
 _RMSPROP = {"optimizer": {"name": "rmsprop"}}
 _COSINE = {"name": "cosine", "warmup_steps": 100}
 _ADAM = {"name": "adam", "beta1": 0.9, "beta2": 0.99, "schedule": _COSINE}
@@ -75,6 +81,24 @@ RECIPES: dict[str, dict[str, Document]] = {
             **_POINTS,
             "lipschitz": {"method": "weight_clipping", "limit": 0.1},
             "optimizer": {"name": "adam", "learning_rate": 5e-4},
+        },
+        "relativistic": _RELATIVISTIC,
+        "relativistic, images": {
+            **_RELATIVISTIC,
+            "model": {
+                "architecture": "dcgan",
+                "latent": 128,
+                "width": 16,
+                "smallest_side": 4,
+                "init": "he",
+            },
+            "lipschitz": {"method": "r1_r2", "weight": 1, "every": 8},
+            "ema": {"decay": 0.998},
+            "optimizer": {**_NO_MOMENTUM, "learning_rate": 2e-3, "schedule": {"name": "linear"}},
+            "batch_size": 32,
+            "steps": 14_000,
+            "eval": {"every": 2000},
+            "checkpoints": {"every": 2000},
         },
         "privacy": {**_PRIVATE_WGAN, "model": {"architecture": "mlp", "width": 64, "depth": 2}},
         "privacy, images": {**_PRIVATE_WGAN, "model": {"architecture": "dcgan", "width": 16}},
@@ -158,6 +182,7 @@ RECIPES: dict[str, dict[str, Document]] = {
 _TAGS = {"model": "architecture", "lipschitz": "method", "optimizer": "name", "clipping": "method"}
 _REPLACED = ("optimizer", "clipping")
 _ADAMS = ("adam", "adamw")
+_FEATURE_SAMPLES = 500
 
 
 def wgan_recipe(spec: Document) -> Document:
@@ -169,7 +194,12 @@ def wgan_recipe(spec: Document) -> Document:
     method = "weight_clipping" if clipped else "gradient_penalty"
     cases = RECIPES["wgan"]
     private = cases.get(f"privacy, {kind}", cases["privacy"])
-    return _with_recipe(spec, cases[f"{kind}, {method}"], private)
+    recipe, evaluation = dict(cases[f"{kind}, {method}"]), _section(spec, "eval")
+    if choice(spec.get("objective")) == "relativistic":
+        recipe |= cases.get(f"relativistic, {kind}", cases["relativistic"])
+    if evaluation.get("features") and "samples" not in evaluation:
+        recipe = merge(recipe, {"eval": {"feature_samples": _FEATURE_SAMPLES}})
+    return _with_recipe(spec, recipe, private)
 
 
 def language_model_recipe(spec: Document) -> Document:

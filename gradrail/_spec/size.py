@@ -8,7 +8,7 @@ from gradrail.errors import SpecError
 from . import Spec
 from .classifier import Cnn, Perceptron
 from .language_model import Lstm, Transformer
-from .networks import Dcgan, Mlp, Resnet
+from .networks import Dcgan, Mlp, R3gan, Resnet
 from .tabular import AnyOrder
 
 # With Adam, this many take about 28 GB on every replica: 4 bytes each for the gradient, and for the
@@ -44,4 +44,6 @@ def least_weights(spec: Spec, shape: Sequence[int]) -> int:
             return sum(32 * (model.width * 2**level) ** 2 for level in range(depth - 1))
         case Resnet():
             return 18 * (model.depth or 1) * model.width**2
+        case R3gan():
+            return 4 * model.blocks * model.width**2
     return 0

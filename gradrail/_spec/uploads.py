@@ -12,7 +12,7 @@ from .data import Address
 
 DATASET_FILE, EVAL_DATASET_FILE = "dataset", "eval-dataset"
 CODE_FILE, START_WEIGHTS_FILE = "code", "weights"
-PRETRAINED_FILE, TOKENIZER_FILE = "pretrained", "tokenizer"
+PRETRAINED_FILE, TOKENIZER_FILE, FEATURES_FILE = "pretrained", "tokenizer", "features"
 # Where each upload stands in a spec, by the trainer's filename for it.
 PLACES = {
     DATASET_FILE: ("data",),
@@ -21,8 +21,9 @@ PLACES = {
     START_WEIGHTS_FILE: ("model", "weights"),
     PRETRAINED_FILE: ("model", "pretrained"),
     TOKENIZER_FILE: ("model", "tokenizer"),
+    FEATURES_FILE: ("eval", "features"),
 }
-MODEL_FOLDERS = (PRETRAINED_FILE, TOKENIZER_FILE)
+MODEL_FOLDERS = (PRETRAINED_FILE, TOKENIZER_FILE, FEATURES_FILE)
 # What a trainer needs to build the networks. A gang's other hosts get only these.
 NETWORK_FILES = (CODE_FILE, START_WEIGHTS_FILE, PRETRAINED_FILE)
 WEIGHTS_ENDINGS = (".keras", ".weights.h5")

@@ -11,6 +11,7 @@ from sqlalchemy.exc import IntegrityError
 
 from gradrail._formats import Kind, can_be
 from gradrail._protocol import Ledger, state_file_among
+from gradrail._requests import EvaluateRequest
 from gradrail._revisions import revision_needed, revision_to_read
 from gradrail._spec import Spec, forecast, forked, parse_spec
 from gradrail._spec.custom import CustomModel
@@ -98,7 +99,7 @@ def _with_its_origin(service: Service, spec: Spec) -> tuple[Spec, CheckpointRow 
                 "Keep it the same, or submit a job that starts from scratch.",
             )
     if (use := spec.pretrained) and not use.revision and (known := parents.pretrained):
-        pin = use.pinned(known.revision) if known.revision else {}
+        pin = use.pinned(known.revision) if known.revision and known.source == use.source else {}
         spec = parse_spec(merge(spec.model_dump(mode="json"), pin))
     before, after = (
         without_derived(
@@ -139,6 +140,14 @@ def submit_grid(
     if not job.group:
         raise Conflict(f"That Idempotency-Key is of job {job.id}, which is in no group.")
     return job.group, is_new
+
+
+def evaluation_of(service: Service, job_id: str, asked: EvaluateRequest) -> Mapping[str, Any]:
+    with service.database.reading() as session:
+        job = find_job(session, job_id)
+        asked.check(job.id, job.spec)
+        step = checkpoints.to_use(session, job, asked.step).step
+    return fork_of(service, job_id, asked.changes(job.id, job.spec), step)
 
 
 def fork_of(
@@ -258,7 +267,7 @@ def _check_network_files(service: Service, spec: Spec) -> None:
     if (use := spec.pretrained) and isinstance(use.source, Upload):
         found = _find_upload(service, use.source, use.field)
         if found and not found.filename.lower().endswith(".zip"):
-            remedy = "Give the whole folder, which also has `config.json` and the tokenizer."
+            remedy = "Give the whole folder, which also has its `config.json`."
             raise SpecError.at(use.field, f"{found.filename} is one file. {remedy}")
 
 

@@ -17,6 +17,7 @@ from .rows import INLINE_BYTES, KEPT_SECONDS, key_of, require_worker
 
 _MEDIA_TYPES = {
     "csv": "text/csv",
+    "gif": "image/gif",
     "json": "application/json",
     "onnx": "application/octet-stream",
     "npy": "application/octet-stream",

@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import JSONResponse
 
+from gradrail._requests import EvaluateRequest
 from gradrail._spec import TASKS, Spec
 from gradrail._spec.base import MAX_STEPS, NO_CONTROL_CHARACTERS
 from gradrail._spec.sweeps import GROUP_PATTERN
@@ -13,7 +14,17 @@ from gradrail.resources import Job, JobState, Page
 from .. import views
 from ..queue import steering, submission
 from .access import TheCaller
-from .inputs import NO_JOB, After, Body, DryRun, IdempotencyKey, JobId, TheService, request_body
+from .inputs import (
+    NO_JOB,
+    After,
+    Body,
+    DryRun,
+    IdempotencyKey,
+    JobId,
+    TheService,
+    parsed,
+    request_body,
+)
 from .problems import documented
 
 router = APIRouter(tags=["jobs"])
@@ -92,6 +103,26 @@ def fork_job(
     fork, _ = submission.submit(service, document, by=caller.name)
     response.headers["Location"] = f"/jobs/{fork}"
     return views.job(service, fork)
+
+
+@router.post(
+    "/jobs/{job_id}/evaluations",
+    status_code=201,
+    responses=NO_JOB,
+    openapi_extra=request_body(
+        {"type": "object"},
+        {"Final": {"n": 50_000, "step": "best", "features": "facebook/dinov2-large"}},
+        "application/json",
+    ),
+)
+def evaluate_job(
+    service: TheService, job_id: JobId, caller: TheCaller, fields: Body, response: Response
+) -> Job:
+    """Queues a job that scores `n` of a GAN's images. Its result has them in `scores.json`."""
+    document = submission.evaluation_of(service, job_id, parsed(EvaluateRequest, fields))
+    scoring, _ = submission.submit(service, document, by=caller.name)
+    response.headers["Location"] = f"/jobs/{scoring}"
+    return views.job(service, scoring)
 
 
 @router.get("/jobs")

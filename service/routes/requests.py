@@ -46,7 +46,14 @@ _TOO_LARGE = (
     "`?filename=`."
 )
 _BINARY = {"schema": {"type": "string", "format": "binary"}}
-_FILE_TYPES = ("text/csv", "text/plain", "image/png", "application/octet-stream", "application/zip")
+_FILE_TYPES = (
+    "text/csv",
+    "text/plain",
+    "image/png",
+    "image/gif",
+    "application/octet-stream",
+    "application/zip",
+)
 _ANSWERS: dict[int | str, dict[str, Any]] = {
     200: {
         "description": "The file. `Gradrail-Job`, `-Step`, `-Verdict` and `-Seed` say where from.",

@@ -69,7 +69,7 @@ def spec(*assignments):
             "model.options.file",
             "number",
         ),
-        ("task=gan", "task", "Did you mean `wgan`?"),
+        ("task=vgan", "task", "Did you mean `wgan`?"),
         ("task=null", "task", "task: wgan"),
         ("optimizer.learning_rate=.nan", "optimizer.learning_rate", "nan is not a finite number"),
         ("lipschitz.weight=.inf", "lipschitz.weight", "inf is not a finite number"),

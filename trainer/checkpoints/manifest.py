@@ -42,7 +42,7 @@ class NetworkManifest(BaseModel):
 
 def describe(model: StatelessModel, *, is_custom: bool) -> NetworkManifest:
     """A pretrained model's frozen weights are left out, since its commit or digest names them."""
-    params, frozen, layer_state = model.initial
+    params, frozen, layer_state, _ = model.initial
     frozen = frozen if is_custom else {}
     kinds: dict[Any, Any] = {"trainable": params, "frozen": frozen, "layer state": layer_state}
     weights = {

@@ -50,7 +50,7 @@ def fork(path: Path, fresh: State, now: CheckpointMetadata) -> State:
 
     def take(name: str, new: Tensor) -> Tensor:
         network, field, *_ = name.split("/")
-        inherited = {"params", "layer_state", "ema", "updates"}
+        inherited = {"params", "layer_state", "task_state", "ema", "updates"}
         if stored.metadata.optimizers[network] == now.optimizers[network]:
             inherited |= {"slots", "optimizer_updates"}
         return stored.arrays.get(name, new) if field in inherited else new

@@ -127,6 +127,18 @@ class Objective(ABC):
     ) -> LossOutput:
         """Computes the loss of each example in one update. The engine takes the mean."""
 
+    def shortcut(self, network: str) -> "Shortcut | None":
+        return None
+
+    def initial_task_state(self, network: str) -> Arrays:
+        return {}
+
+    def next_task_state(
+        self, network: str, task_state: Arrays, metrics: dict[str, Tensor]
+    ) -> tuple[Arrays, dict[str, Tensor]]:
+        """Given an update's mean metrics, returns the next task state and the metrics to report."""
+        return task_state, metrics
+
     def constraint(
         self, network: str, hyperparams: Hyperparams
     ) -> Callable[[Arrays], Arrays] | None:
@@ -139,6 +151,18 @@ class Objective(ABC):
     ) -> dict[str, Tensor]:
         """Returns metrics of the network's weights after an update."""
         return {}
+
+
+class Shortcut(NamedTuple):
+    """A cheaper way to a network's loss, which gives the same in some updates.
+
+    An engine branches around the whole gradient, since XLA often cannot compile the gradient of
+    one of TensorFlow's branches.
+    """
+
+    objective: Objective
+    applies: Callable[[Arrays], Tensor]
+    """Given the network's task state."""
 
 
 class Loss(NamedTuple):

@@ -30,6 +30,8 @@ class ModelVariables(NamedTuple):
     """Weights that never change. They are not part of the training state."""
     layer_state: Arrays
     """Weights that layers update as they run, such as batch normalisation's moving statistics."""
+    task_state: Arrays = {}  # noqa: RUF012
+    """As in `NetworkState`."""
 
 
 class NetworkState(NamedTuple):
@@ -49,6 +51,8 @@ class NetworkState(NamedTuple):
     """The number applied with these slots."""
     applied_norms: Arrays = {}  # noqa: RUF012
     """With `guard.skip_spikes`, a `window` of the norms of the last updates that were applied."""
+    task_state: Arrays = {}  # noqa: RUF012
+    """What the task carries from one update to the next, such as its augmentation's strength."""
 
 
 # By the network's name: `critic` and `generator`, or `model`.

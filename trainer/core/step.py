@@ -73,7 +73,7 @@ class Updater:
         state, metrics = apply_update(
             self.rules[network],
             state,
-            batch,
+            batch.with_task_state(self._objective, network, state.task_state),
             hyperparams[f"{network}/learning_rate"],
             hyperparams[f"{network}/clip_threshold"],
             constrain and (lambda params: packing.pack(constrain(packing.unpack(params)))),
@@ -110,7 +110,10 @@ class Updater:
 
 
 def variables_of(state: State, frozen: Frozen) -> Variables:
-    return {n: ModelVariables(own.params, frozen[n], own.layer_state) for n, own in state.items()}
+    return {
+        n: ModelVariables(own.params, frozen[n], own.layer_state, own.task_state)
+        for n, own in state.items()
+    }
 
 
 def micro_batches(examples: int, max_size: int | None) -> tuple[int, int]:

@@ -24,6 +24,7 @@ class UpdateRule(NamedTuple):
     unit_axes: clipping.UnitAxes
     ema_decay: float | None = None
     skips_spikes: bool = False
+    initial_task_state: Arrays = {}  # noqa: RUF012
 
 
 class BatchGradient(NamedTuple):
@@ -37,6 +38,11 @@ class BatchGradient(NamedTuple):
     """As the forward pass left it."""
     params: Arrays = {}  # noqa: RUF012
     """All the trainable weights as it left them, if it has set any."""
+    task_state: Arrays = {}  # noqa: RUF012
+
+    def with_task_state(self, objective: Objective, network: str, old: Arrays) -> "BatchGradient":
+        task_state, metrics = objective.next_task_state(network, old, self.metrics)
+        return self._replace(task_state=task_state, metrics=metrics)
 
 
 class Proposal(NamedTuple):
@@ -60,6 +66,7 @@ def rules_for(objective: Objective, spec: Spec) -> dict[str, UpdateRule]:
             model.unit_axes,
             objective.ema_decay.get(name),
             spec.guard.skip_spikes,
+            objective.initial_task_state(name),
         )
         for name, model in objective.networks.items()
     }
@@ -76,6 +83,7 @@ def initial_state(rule: UpdateRule, params: Arrays, layer_state: Arrays) -> Netw
         updates=np.zeros((), np.int64),
         optimizer_updates=np.zeros((), np.int64),
         applied_norms={"window": window} if rule.skips_spikes else {},
+        task_state=dict(rule.initial_task_state),
     )
 
 
@@ -130,6 +138,7 @@ def apply_update(
         updates=state.updates + 1,
         optimizer_updates=count,
         applied_norms={n: clipping.append_norm(w, norm) for n, w in state.applied_norms.items()},
+        task_state=batch.task_state,
     )
 
     checks = [  # in the order of FAULTS, and then SKIPPED_SPIKE

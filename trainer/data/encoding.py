@@ -141,6 +141,11 @@ class Pixels(Encoding):
         scale, offset = self.scale_and_offset
         return (examples.astype(np.float32) - offset) / scale
 
+    def as_bytes(self, images: Array) -> NDArray[np.uint8]:
+        """Returns the images as an 8-bit picture file would hold them."""
+        levels = np.nan_to_num((images.astype(np.float32) - self.black) / (self.white - self.black))
+        return np.asarray(np.rint(levels.clip(0, 1) * 255), np.uint8)
+
     def features(self, examples: Array) -> Array:
         starts = [np.arange(0, n, math.ceil(n / _FEATURE_SIDE)) for n in self.shape[:2]]
         rows = np.add.reduceat(examples, starts[0], axis=1, dtype=np.float64)

@@ -27,11 +27,16 @@ _FLOATS = ("F32", "BF16", "F16", "F64")
 
 class PretrainedFiles:
     def __init__(
-        self, title: str, fetch: Callable[[Sequence[str]], Path], commit: str | None = None
+        self,
+        title: str,
+        fetch: Callable[[Sequence[str]], Path],
+        commit: str | None = None,
+        cache: Path | None = None,
     ) -> None:
         """`fetch` returns a folder with those of the named files that exist. `title` is the
-        model's name in messages, and `commit` its revision if it is from the hub."""
-        self.title, self._fetch, self.commit = title, fetch, commit
+        model's name in messages, and `commit` its revision if it is from the hub. What is computed
+        with the model may be kept in the folder `cache`."""
+        self.title, self._fetch, self.commit, self.cache = title, fetch, commit, cache
         self.folder = fetch([*HUB_FILES, _INDEX_FILE])
 
     def text(self, name: str) -> str | None:
@@ -104,11 +109,13 @@ def open_pretrained(
         )
     if not isinstance(use.source, str):
         title = filename.removesuffix(".zip") or "of the upload"
-        return PretrainedFiles(title, partial(_unpack, folder / use.file, filename))
+        return PretrainedFiles(
+            title, partial(_unpack, folder / use.file, filename), None, worker_config.cache
+        )
     from .hub import HubModel  # few jobs need it, and it is slow to import
 
     model = HubModel(use.source, use.revision, use.field, was_read=worker_config.is_resuming)
-    return PretrainedFiles(use.source, model.download, model.commit)
+    return PretrainedFiles(use.source, model.download, model.commit, worker_config.cache)
 
 
 def _unpack(upload: Path, filename: str, wanted: Sequence[str]) -> Path:

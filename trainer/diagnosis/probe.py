@@ -13,7 +13,8 @@ from gradrail._spec import Spec
 
 from ..core.norms import global_norm
 from ..core.objective import Inputs, Objective, StepRng, Variables
-from ..core.state import Arrays, Hyperparams, ModelVariables, State, Tensor
+from ..core.state import Arrays, Hyperparams, State, Tensor
+from ..core.step import variables_of
 from ..core.update import BatchGradient, apply_update, rules_for
 from ..data.encoding import Array
 
@@ -63,7 +64,7 @@ class Probe:
                 state[network], metrics = apply_update(
                     self._rules[network],
                     tree.map_structure(ops.convert_to_tensor, state[network]),
-                    batch,
+                    batch.with_task_state(self._objective, network, variables[network].task_state),
                     hyperparams[f"{network}/learning_rate"],
                     hyperparams[f"{network}/clip_threshold"],
                     self._objective.constraint(network, hyperparams),
@@ -121,28 +122,22 @@ class Probe:
     def _batch_gradient(
         self, network: str, variables: Variables, examples: Inputs, hyperparams: Hyperparams
     ) -> BatchGradient:
-        total, loss = tree.map_structure(ops.zeros_like, variables[network].params), 0.0
-        rows = _count(examples)
+        total = tree.map_structure(ops.zeros_like, variables[network].params)
+        rows, means = _count(examples), dict[str, Tensor]()
         for start in range(0, rows, self.rows_at_once):
             some = rows_of(examples, range(start, min(start + self.rows_at_once, rows)))
             metrics, layer_state, assigned = self._objective.loss_and_metrics(
                 network, variables, some, hyperparams
             )
-            loss += ops.sum(metrics["loss"] / rows)
+            means = {n: means.get(n, 0.0) + ops.sum(each / rows) for n, each in metrics.items()}
             gradients = self.differentiate(network, variables, some, hyperparams, rows)
             total = tree.map_structure(ops.add, total, gradients)
         params = variables[network].params | assigned if assigned else {}
-        return BatchGradient(total, {"loss": loss}, layer_state, params)
+        return BatchGradient(total, means, layer_state, params)
 
     def _variables(self, state: State) -> Variables:
-        networks = self._objective.networks
-        found: Variables = tree.map_structure(
-            ops.convert_to_tensor,
-            {
-                name: ModelVariables(own.params, networks[name].initial.frozen, own.layer_state)
-                for name, own in state.items()
-            },
-        )
+        frozen = {name: model.initial.frozen for name, model in self._objective.networks.items()}
+        found: Variables = tree.map_structure(ops.convert_to_tensor, variables_of(state, frozen))
         return found
 
 

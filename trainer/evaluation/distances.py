@@ -1,10 +1,12 @@
-"""Compares real and generated feature vectors: Fréchet distance, precision, recall and coverage."""
+"""Compares real and generated feature vectors: distances, precision, recall and coverage."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 
 from ..data.encoding import Array
+from .assessment import Estimate
 
 NEIGHBOURS = 3
 _ROWS_AT_ONCE = 500
@@ -17,15 +19,25 @@ class Reference:
     """The real rows, with their statistics computed once."""
 
     def __init__(self, rows: Array) -> None:
-        self._rows, self._mean, self._radii = rows, rows.mean(axis=0), _radii(rows)
+        self._rows, self._mean = rows, rows.mean(axis=0)
         centred = (rows - self._mean) / math.sqrt(len(rows) - 1)
         self.variance = float(np.square(centred).sum())
         # `root.T @ root` is the covariance, and `root` has as few rows as it can.
         self._root: Array = centred
         if len(rows) > rows.shape[1]:
             self._root = np.asarray(np.linalg.qr(centred, mode="r"))
-        self._centres = _k_means(rows, min(math.ceil(len(rows) / _ROWS_IN_A_CLUSTER), _CLUSTERS))
-        self._real_shares = self._shares(rows)
+
+    @cached_property
+    def _radii(self) -> Array:
+        return _radii(self._rows)
+
+    @cached_property
+    def _centres(self) -> Array:
+        return _k_means(self._rows, min(math.ceil(len(self._rows) / _ROWS_IN_A_CLUSTER), _CLUSTERS))
+
+    @cached_property
+    def _real_shares(self) -> Array:
+        return self._shares(self._rows)
 
     def frechet(self, rows: Array) -> float:
         """Returns the squared Fréchet distance between Gaussians fitted to each set of rows."""
@@ -59,14 +71,39 @@ class Reference:
         return float(self._real_shares[self._shares(rows) >= _FAIR_SHARE * self._real_shares].sum())
 
     def _shares(self, rows: Array) -> Array:
-        nearest = _distances(rows, self._centres).argmin(axis=1)
+        nearest = squared_distances(rows, self._centres).argmin(axis=1)
         return np.bincount(nearest, minlength=len(self._centres)) / len(rows)
+
+
+def kernel_distance(real: Array, fake: Array) -> Estimate:
+    """Returns the unbiased squared MMD under the cubic kernel (Bińkowski et al. 2018).
+
+    It takes every pair of rows, where others average over subsets. The standard error is from the
+    spread of each row's own part in it (Hoeffding 1948).
+    """
+    of_real = Estimate.of(_mean_kernel(real, real) - _mean_kernel(real, fake))
+    of_fake = Estimate.of(_mean_kernel(fake, fake) - _mean_kernel(fake, real))
+    return Estimate(of_real.mean + of_fake.mean, 2 * math.hypot(of_real.error, of_fake.error))
+
+
+def _mean_kernel(rows: Array, others: Array) -> Array:
+    """Returns each row's mean over the others, which leaves the row itself out."""
+
+    def cubic(products: Array) -> Array:
+        base = products / rows.shape[1] + 1
+        return np.asarray(base * base * base)
+
+    sums = np.concatenate([cubic(some @ others.T).sum(axis=1) for some in _chunks(rows)])
+    is_same = rows is others
+    sums -= is_same * cubic(np.square(rows).sum(axis=1))
+    return np.asarray(sums / (len(others) - is_same))
 
 
 def _radii(rows: Array) -> Array:
     """Returns the squared distance from each row to its third nearest neighbour."""
     found = [
-        np.partition(_distances(some, rows), NEIGHBOURS)[:, NEIGHBOURS] for some in _chunks(rows)
+        np.partition(squared_distances(some, rows), NEIGHBOURS)[:, NEIGHBOURS]
+        for some in _chunks(rows)
     ]
     return np.concatenate(found).clip(0)
 
@@ -74,7 +111,7 @@ def _radii(rows: Array) -> Array:
 def _share_in(points: Array, centres: Array, radii: Array) -> float:
     # Without a margin for rounding, a point could miss a ball of radius 0 around its own copy.
     reach = radii + 1e-12 * np.square(centres).sum(axis=1)
-    inside = [(_distances(rows, centres) <= reach).any(axis=1) for rows in _chunks(points)]
+    inside = [(squared_distances(rows, centres) <= reach).any(axis=1) for rows in _chunks(points)]
     return float(np.concatenate(inside).mean())
 
 
@@ -86,7 +123,7 @@ def _k_means(rows: Array, count: int) -> Array:
     """
     centres = rows[:count]
     for _ in range(_CLUSTER_ROUNDS):
-        nearest = _distances(rows, centres).argmin(axis=1)
+        nearest = squared_distances(rows, centres).argmin(axis=1)
         centres = np.stack([rows[nearest == place].mean(axis=0) for place in np.unique(nearest)])
     return centres
 
@@ -95,7 +132,7 @@ def _chunks(rows: Array) -> list[Array]:
     return np.array_split(rows, math.ceil(len(rows) / _ROWS_AT_ONCE))
 
 
-def _distances(rows: Array, others: Array) -> Array:
+def squared_distances(rows: Array, others: Array) -> Array:
     """Returns the squared distance from each of `rows` to each of `others`."""
     squares: Array = (-2 * rows) @ others.T
     squares += np.square(rows).sum(axis=1, keepdims=True)

@@ -74,7 +74,7 @@ class Judge:
         """`doubts` are findings about the data that no score can dispel."""
         self._has_diverged = has_diverged
         self.state, self._doubts, self._rules = state, doubts, task.guard_rules
-        self._is_private = bool(spec.privacy)
+        self._is_private, self._only_evaluates = bool(spec.privacy), spec.only_evaluates
         self._warmup = max(spec.settings(n).optimizer.schedule.warmup_steps for n in spec.networks)
         trivial_loss = task.trivial_training_loss()
         self._loss = f"{spec.networks[0]}/loss"
@@ -120,6 +120,7 @@ class Judge:
         found, figures = evaluation.assessment, _figures(evaluation.metrics)
         waited = self._warmup + self._rules.steps_to_show_learning
         is_due = step >= (min(self._rules.steps_to_learn, waited) if is_last else waited)
+        is_due |= self._only_evaluates
         alert: LearningAlert | None = None
         if evaluation.metrics and not math.isfinite(evaluation.score):
             status: Status = "ruined"

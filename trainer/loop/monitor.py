@@ -1,6 +1,7 @@
 """Turns what has been trained into metrics, alerts, verdicts and checkpoints, on the host."""
 
 import math
+import time
 from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
@@ -78,6 +79,17 @@ class Monitor:
             began_after = None if self.guard.divergence else self._judge.state.sound_through
             yield from self.triage.diverge(reason, began_after)
         self._anchors.needed_from = steps[-1].step - self.guard.state.streak
+
+    def evaluate_once(self, state: State) -> Iterator[Message]:
+        """Reports and saves the evaluation of these weights, as a job's only step."""
+        began, evaluation = time.perf_counter(), self._evaluate(1, state)
+        metrics = StepMetrics(
+            1, evaluation.metrics | {"step_ms": (time.perf_counter() - began) * 1000}
+        )
+        self._judge.observe(metrics, evaluation, is_last=True)
+        yield from _as_messages([metrics], [])
+        yield Judged(verdict=self._judge.state.verdict)
+        yield Ended(outcome="finished", checkpoint=self.save(1, state, healthy=True))
 
     @property
     def has_stopped_improving(self) -> bool:

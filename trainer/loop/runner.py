@@ -215,7 +215,8 @@ class StepRunner:
         weights = (model.initial.params | model.initial.frozen for model in networks)
         shapes = [weight.shape for own in weights for weight in own.values()]
         is_large = sum(map(math.prod, shapes)) > _MAX_TIMED_WEIGHTS
-        if not offered or self.is_resumed or spec.deterministic or is_large:
+        is_not_timed = self.is_resumed or spec.deterministic or spec.only_evaluates or is_large
+        if not offered or is_not_timed:
             return make(), None
         inputs = self.feed.trial_inputs(1, self.schedule.hyperparams(range(1, 2), self.task))
         likeness = offered, shapes, [it.shape for it in inputs.batches.values()], spec.precision

@@ -61,6 +61,9 @@ def train(
     runner = StepRunner(assignment, schedule, folder, worker_config)
     if (files := runner.task.data.pretrained) and files.commit:
         yield Pinned(revision=files.commit)
+    if schedule.initial.only_evaluates:
+        yield from Monitor(runner, folder).evaluate_once(runner.state())
+        return
     try:
         ended = yield from _lead(runner, Monitor(runner, folder), commands, block_seconds)
     except Overdue as error:

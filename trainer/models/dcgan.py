@@ -33,5 +33,5 @@ def critic(config: Dcgan, data: Encoding, make: LayerFactory) -> keras.Model:
 
 
 def _widths(config: Dcgan, data: Encoding) -> list[int]:
-    depth = config.depth or max(halvings(data, down_to=8), 2)
+    depth = config.depth or max(halvings(data, down_to=config.smallest_side), 2)
     return [config.width * 2**level for level in range(depth)]

@@ -6,7 +6,15 @@ from typing import Any
 
 import keras
 import numpy as np
-from keras.layers import Concatenate, Cropping2D, Dense, Flatten, LeakyReLU, Reshape
+from keras.layers import (
+    Concatenate,
+    Cropping2D,
+    Dense,
+    Flatten,
+    LeakyReLU,
+    Reshape,
+    SpectralNormalization,
+)
 
 from ..core.stateless import named_layers
 from ..data.encoding import Encoding
@@ -24,14 +32,24 @@ class LayerFactory:
     def __init__(self, seed: int, precision: str, init: str = "glorot") -> None:
         self._seeds, self._initializer = np.random.default_rng(seed), _INITIALIZERS[init]
         self.dtype = dtype_policy(precision)
+        self.normalises_kernels = False
 
     def next_seed(self) -> int:
         return int(self._seeds.integers(2**31))
 
     def layer(self, kind: type[keras.layers.Layer], *arguments: Any, name: str, **more: Any) -> Any:
         """Returns a layer of a kind that has a kernel."""
-        initializer = self._initializer(seed=self.next_seed())
-        return kind(*arguments, kernel_initializer=initializer, dtype=self.dtype, name=name, **more)
+        more = {"kernel_initializer": self._initializer(seed=self.next_seed()), **more}
+        if not self.normalises_kernels:
+            return kind(*arguments, dtype=self.dtype, name=name, **more)
+        inner = kind(*arguments, dtype=self.dtype, name="layer", **more)
+        return SpectralNormalization(inner, dtype=self.dtype, name=name)
+
+    def seed_power_iteration(self, model: keras.Model) -> None:
+        """Keras takes no seed for the vector with which spectral normalisation starts."""
+        for layer in named_layers(model).values():
+            if isinstance(layer, SpectralNormalization):
+                layer.vector_u.assign(self._seeds.standard_normal(layer.vector_u.shape, np.float32))
 
     def embedding(self, count: int, width: int, stddev: float, *, name: str) -> Any:
         initializer = keras.initializers.RandomNormal(stddev=stddev, seed=self.next_seed())

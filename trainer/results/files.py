@@ -1,6 +1,7 @@
 """Writes models, and writes samples a chunk at a time in the format of the file's extension."""
 
 import math
+from collections.abc import Iterable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
@@ -22,7 +23,7 @@ from ..errors import InputError
 from . import pictures
 from .own_samples import are_examples, picture_of
 from .rows import with_made_up, write_rows
-from .sampler import Sampler
+from .sampler import Sampler, Samples
 
 ENCODING: TypeAdapter[Encoding] = TypeAdapter(
     Annotated[
@@ -31,14 +32,14 @@ ENCODING: TypeAdapter[Encoding] = TypeAdapter(
     ]
 )
 _ENDINGS: dict[type[Encoding], tuple[str, ...]] = {
-    Pixels: (".npy", ".png"),
+    Pixels: (".npy", ".png", ".zip", ".gif"),
     Points: (".npy", ".csv", ".json", ".parquet", ".png"),
     TableEncoding: (".csv", ".json", ".parquet", ".png"),
     Tokens: (".txt",),
     SequenceEncoding: (".txt",),
     Unchanged: (".txt",),
 }
-_MAX_PICTURE_VALUES = 50_000_000
+_MAX_PICTURE_VALUES, _MAX_FRAMES = 50_000_000, 1000
 
 
 def write_model(folder: Path, model: keras.Model, encoding: Encoding) -> None:
@@ -64,7 +65,8 @@ def check_file(path: Path, encoding: Encoding, count: int, *, is_own: bool = Fal
             f"This job's samples can be saved as {', '.join(endings)}, and not as `{path.suffix}`."
         )
     most = _MAX_PICTURE_VALUES // math.prod(encoding.shape)
-    if path.suffix.lower() == ".png" and count > most:
+    most = min(most, _MAX_FRAMES) if path.suffix.lower() == ".gif" else most
+    if path.suffix.lower() in (".png", ".gif") and count > most:
         raise InputError(f"One picture holds at most {most:,} of them. Use {endings[0]} for more.")
 
 
@@ -105,12 +107,7 @@ def write_samples(
         samples = sampler.draw(count, seed, labels).samples
         pictures.draw(encoding.as_examples(samples), encoding).save(path)
     elif ending == ".npy":
-        header = {"descr": "<f4", "fortran_order": False, "shape": (count, *encoding.shape)}
-        with path.open("wb") as file:
-            np.lib.format.write_array_header_1_0(file, header)
-            for chunk in chunks:
-                file.write(chunk.samples.astype("<f4").tobytes())
-                chosen += [] if chunk.labels is None else [chunk.labels]
+        chosen = write_array(path, chunks, (count, *encoding.shape))
     else:
         columns = [Column(name=f"x{n}", type="numeric") for n in range(encoding.shape[0])]
         columns += [Column(name="label", type="categorical")] if encoding.classes else []
@@ -122,3 +119,16 @@ def write_samples(
         table = TableEncoding(shape=encoding.shape, columns=columns)
         write_rows(path, table, (dict(zip(names, found, strict=True)) for found in cells))
     return np.array(list(encoding.classes))[np.concatenate(chosen)] if chosen else None
+
+
+def write_array(path: Path, chunks: Iterable[Samples], shape: tuple[int, ...]) -> list[Array]:
+    """Returns each chunk's class indices, if it has any."""
+    labels = []
+    with path.open("wb") as file:
+        np.lib.format.write_array_header_1_0(
+            file, {"descr": "<f4", "fortran_order": False, "shape": shape}
+        )
+        for chunk in chunks:
+            file.write(chunk.samples.astype("<f4").tobytes())
+            labels += [] if chunk.labels is None else [chunk.labels]
+    return labels

@@ -12,7 +12,7 @@ from gradrail._orders import MAX_LOADED_MODELS, ExportOrder, PredictOrder, Sampl
 from gradrail._spec.base import suggest
 from gradrail._spec.uploads import DATASET_FILE
 
-from ..data.encoding import Array, Encoding
+from ..data.encoding import Array, Encoding, Pixels
 from ..data.json_rows import load_rows_as
 from ..data.sources import load_as
 from ..data.tables.table import TableEncoding
@@ -22,6 +22,7 @@ from . import pictures
 from .conditions import parse_conditions
 from .exports import write_export
 from .files import check_file, write_own_samples, write_samples
+from .images import write_images
 from .loaded import LoadedModel
 from .predictions import write_predictions
 from .rows import DrawRows, RowSampler, write_rows
@@ -65,6 +66,8 @@ def _sample(order: SampleOrder, model: LoadedModel) -> None:
     task, encoding = model.spec.task, model.encoding
     if order.where and not isinstance(encoding, TableEncoding):
         raise InputError("where: it chooses among a table's rows, and this job has no table.")
+    if (order.interpolate or order.truncation != 1) and not isinstance(encoding, Pixels):
+        raise InputError("`interpolate` and `truncation` are for images, and this job makes none.")
     check_file(order.out, encoding, order.count, is_own=task == "custom")
     if not model.is_fine_tuned:
         _check_size(order, encoding)
@@ -74,6 +77,8 @@ def _sample(order: SampleOrder, model: LoadedModel) -> None:
     labels = None if order.label is None else _class_named(order.label, encoding)
     if isinstance(encoding, TableEncoding):
         _sample_rows(order, model, encoding, labels)
+    elif isinstance(encoding, Pixels):
+        write_images(order, model.generator, labels)
     elif task == "wgan":
         write_samples(order.out, model.generator, order.count, order.seed, labels)
     elif model.is_fine_tuned:
@@ -88,7 +93,8 @@ def _check_size(order: SampleOrder, encoding: Encoding) -> None:
     values = (
         len(encoding.columns) if isinstance(encoding, TableEncoding) else math.prod(encoding.shape)
     )
-    if order.max_bytes and order.count > (most := order.max_bytes // (4 * values)):
+    size = values * (1 if order.out.suffix == ".zip" else 4)
+    if order.max_bytes and order.count > (most := order.max_bytes // size):
         raise InputError(
             f"n: a result is limited to {in_units(order.max_bytes)}, which holds at most {most:,} "
             f"of these {'rows' if is_table else 'samples'}. Ask several times, with other seeds."

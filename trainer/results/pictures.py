@@ -2,6 +2,7 @@
 
 import math
 import unicodedata
+from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -22,22 +23,37 @@ def draw(samples: Array, encoding: Encoding, real: Array | None = None) -> Image
     Both are in the form in which a data set holds its examples.
     """
     if isinstance(encoding, Pixels):
-        return _grid(samples, encoding)
+        return grid(samples, encoding)
     real = samples[:0] if real is None else real
     if isinstance(encoding, TableEncoding):
         return _histograms(samples, real, encoding)
     return _scatter(samples, real)
 
 
-def _grid(images: Array, pixels: Pixels) -> Image.Image:
-    across = math.ceil(math.sqrt(len(images)))
-    levels = np.nan_to_num((images - pixels.black) / (pixels.white - pixels.black)).clip(0, 1)
+def grid(images: Array, pixels: Pixels, across: int | None = None) -> Image.Image:
+    across = across or math.ceil(math.sqrt(len(images)))
     margins = ((0, -len(images) % across), (1, 1), (1, 1), (0, 0))
-    cells = np.pad(np.rint(levels[..., :3] * 255).astype(np.uint8), margins)
+    cells = np.pad(pixels.as_bytes(images[..., :3]), margins)
     sheet = np.vstack([np.hstack(list(row)) for row in np.split(cells, len(cells) // across)])
     picture = Image.fromarray(sheet if sheet.shape[2] == 3 else sheet[..., 0])
     zoom = max(round(_SIDE_PIXELS / max(picture.size)), 1)
     return picture.resize((picture.width * zoom, picture.height * zoom), Image.Resampling.NEAREST)
+
+
+def beside_nearest(rows: Array, pixels: Pixels, titles: Sequence[str]) -> Image.Image:
+    """`rows` are [panels, samples, images, ...]: each sample, and then its nearest real images."""
+    panels = [grid(np.concatenate(own), pixels, across=own.shape[1]) for own in rows]
+    (width, height), top = panels[0].size, 2 * _KEY_PIXELS
+    picture = Image.new("RGB", (len(panels) * (width + _KEY_PIXELS), top + height), "white")
+    pen, font = ImageDraw.Draw(picture), ImageFont.load_default(14)
+    for number, (panel, title) in enumerate(zip(panels, titles, strict=True)):
+        left, cell = (width + _KEY_PIXELS) * number + _KEY_PIXELS // 2, width // rows.shape[2]
+        picture.paste(panel, (left, top))
+        pen.text((left, 6), title, fill=_INK, font=font)
+        pen.text((left, _KEY_PIXELS + 6), "sample", fill=_SYNTHETIC, font=font)
+        pen.text((left + cell, _KEY_PIXELS + 6), "nearest real images", fill=_INK, font=font)
+        pen.line((left + cell, top, left + cell, top + height), fill=_SYNTHETIC, width=3)
+    return picture
 
 
 def _scatter(samples: Array, real: Array) -> Image.Image:

@@ -23,6 +23,12 @@ class Samples(NamedTuple):
     is_finite: bool
 
 
+class Latents(NamedTuple):
+    truncation: float = 1.0
+    stops: int = 0
+    """If not 0, the latents are a walk at an even pace through this many random ones."""
+
+
 class Sampler:
     def __init__(self, model: keras.Model, encoding: Encoding) -> None:
         self.model, self.encoding = model, encoding
@@ -31,16 +37,29 @@ class Sampler:
         if isinstance(encoding, TableEncoding) and encoding.format > 1:
             self._chunk = min(max(_CHUNK_VALUES // encoding.shape[0], 1), _MAX_ROWS)
 
-    def chunks(self, count: int, seed: int, labels: Array | None = None) -> Iterator[Samples]:
+    def chunks(
+        self,
+        count: int,
+        seed: int,
+        labels: Array | None = None,
+        latents: Latents = Latents(),  # noqa: B008
+    ) -> Iterator[Samples]:
         """Yields `count` samples in chunks.
 
-        It cycles through `labels`. Without them, classes are drawn in proportion to the data's.
+        It cycles through `labels`. Without them, classes are drawn in proportion to the data's, and
+        a walk stays within one.
         """
-        latents, noise, classes = (np.random.default_rng([seed, part]) for part in (1, 2, 3))
+        random, noise, classes = (np.random.default_rng([seed, part]) for part in (1, 2, 3))
         counts = np.array(list(self.encoding.classes.values()))
+        if latents.stops and labels is None and len(counts):
+            labels = classes.choice(len(counts), 1, p=counts / counts.sum())
         for start in range(0, count, self._chunk):
             size, chosen = min(self._chunk, count - start), None
-            inputs: Any = latents.standard_normal((size, self._latent), np.float32)
+            inputs: Any = random.standard_normal((size, self._latent), np.float32)
+            if latents.stops:
+                places = np.arange(start, start + size) * (latents.stops - 1) / (count - 1)
+                inputs = _walk(places, seed, self._latent)
+            inputs *= latents.truncation
             if labels is not None:
                 chosen = labels[np.arange(start, start + size) % len(labels)]
             elif len(counts):
@@ -108,3 +127,21 @@ class GeneratorExport(Sampler):
                 weight.assign(value)
         for layer, momentum in momenta.items():
             layer.momentum = momentum
+
+
+def _walk(places: Array, seed: int, width: int) -> Array:
+    """Returns the latents at these places, of which the whole numbers are the stops.
+
+    Between two stops it follows a quarter circle. So every latent is a standard normal one, where
+    on a straight line those in the middle would be too short.
+    """
+
+    def stops(numbers: Array) -> Array:
+        return np.stack(
+            [np.random.default_rng([seed, 4, n]).standard_normal(width) for n in numbers]
+        )
+
+    before, angles = places.astype(int), places[:, None] % 1 * np.pi / 2
+    return np.asarray(
+        np.cos(angles) * stops(before) + np.sin(angles) * stops(before + 1), np.float32
+    )

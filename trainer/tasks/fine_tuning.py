@@ -149,7 +149,7 @@ class FineTuning(Task):
 
     def _base_weights(self) -> Arrays:
         """A new adapter changes nothing, and other trained weights are read from the files."""
-        params, frozen, _ = self.network.model.initial
+        params, frozen, *_ = self.network.model.initial
         return _as_tensors(params | frozen)
 
     def _measure(self, weights: Arrays, source: Dataset, indices: Array) -> Totals:

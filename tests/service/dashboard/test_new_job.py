@@ -1,5 +1,9 @@
 """From a file to a job. A real model process makes the previews."""
 
+import io
+import re
+
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
@@ -93,3 +97,16 @@ def test_a_second_file_replaces_one_on_its_way_and_an_earlier_one_can_be_swept(
     found = [(job.spec["data"]["dataset"], *job.overrides.values()) for job in client.list()]
     assert found == [(shop.id, 0.001), (shop.id, 0.01)]
     assert http.post("/datasets?filename=a.csv", content=b"").json()["detail"] == "a.csv is empty."
+
+
+def test_images_get_the_objective_that_init_writes_and_another_task_drops_it(page, choose):
+    np.save(file := io.BytesIO(), np.arange(20 * 64, dtype=np.uint8).reshape(20, 8, 8))
+    choose("dots.npy", file.getvalue())
+    expect(page.get_by_label("Objective")).to_have_value("relativistic")
+    page.get_by_label("Augmentation").select_option("adaptive")
+    press(page, "YAML")
+    assert "augment: adaptive" in page.get_by_label("Spec").input_value()
+    press(page, "Form")
+    page.get_by_label("Predict a class").check()
+    press(page, "YAML")
+    assert not re.search("augment|objective", page.get_by_label("Spec").input_value())

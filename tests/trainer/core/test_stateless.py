@@ -30,7 +30,7 @@ def test_frozen_weights_are_arguments_and_layer_state_comes_back():
         layers.BatchNormalization(momentum=0.5, name="norm"),
         layers.Dense(1, use_bias=False, trainable=False, name="fixed"),
     )
-    params, frozen, layer_state = model.initial
+    params, frozen, layer_state, _ = model.initial
     assert [*params, *frozen] == ["norm/gamma", "norm/beta", "fixed/kernel"]
     outputs, _, after, *_ = model(
         model.initial._replace(frozen={"fixed/kernel": ops.zeros((3, 1))}), INPUTS

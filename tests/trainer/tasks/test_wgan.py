@@ -23,8 +23,8 @@ def make_task(shape=(2, 2, 1), classes=(), **changes):
     return Wgan(parse_spec(tiny(**changes)), data, None, compile=lambda function: function)
 
 
-def task_with_critic(*hidden):
-    task = make_task()
+def task_with_critic(*hidden, **changes):
+    task = make_task(**changes)
     layers = [keras.layers.Flatten(), *hidden, keras.layers.Dense(1, use_bias=False)]
     task.networks["critic"] = StatelessModel(keras.Sequential([keras.Input((2, 2, 1)), *layers]))
     return task
@@ -146,3 +146,64 @@ def test_an_exported_generator_has_only_keras_layers(architecture):
         (8, 8, 1), model={"architecture": architecture}
     )._gan.build_float32_generator()
     assert {type(layer).__module__.split(".")[0] for layer in generator.layers} == {"keras"}
+
+
+def losses_of(task, w, task_state=None):
+    """Each network's metrics, with a linear critic."""
+    [name] = task.networks["critic"].initial.params
+    critic = ModelVariables({name: ops.array(w[:, None], "float32")}, {}, {}, task_state or {})
+    variables = {"critic": critic, "generator": task.networks["generator"].initial}
+    inputs = {"examples": REAL, "fakes": FAKE, "mixes": MIX, "latents": np.zeros((6, 4), "float32")}
+    given = {name: ops.array(it) for name, it in inputs.items()}, task.hyperparams(task._spec)
+    found = {n: task.loss_and_metrics(n, variables, *given).metrics for n in variables}
+    return {n: {name: np.asarray(it) for name, it in own.items()} for n, own in found.items()}
+
+
+def test_the_relativistic_losses_match_their_closed_form_on_a_linear_critic():
+    w = np.array([0.5, -1.0, 2.0, 0.25])
+    found = losses_of(task_with_critic(objective="relativistic", lipschitz={"weight": 3}), w)
+    real, fake = REAL.reshape(6, 4) @ w, FAKE.reshape(6, 4) @ w
+    expected = np.log1p(np.exp(fake - real)) + 3 / 2 * (w @ w + w @ w)
+    np.testing.assert_allclose(found["critic"]["loss"], expected, rtol=1e-5)
+    np.testing.assert_allclose(found["critic"]["critic/r2"], w @ w, rtol=1e-5)
+    # A new generator turns a latent of zeros into an image of zeros, which scores 0.
+    np.testing.assert_allclose(found["generator"]["loss"], np.log1p(np.exp(real)), rtol=1e-5)
+
+
+def test_a_lazy_penalty_weighs_as_much_in_all_as_one_in_every_update():
+    w, lazy = np.array([0.5, -1.0, 2.0, 0.25]), task_with_critic(lipschitz={"every": 4})
+    state, total = lazy.initial_task_state("critic"), 0
+    for _ in range(8):
+        metrics = losses_of(lazy, w, {n: ops.array(it) for n, it in state.items()})["critic"]
+        state, _ = lazy.next_task_state(
+            "critic", state, {n: it.mean() for n, it in metrics.items()}
+        )
+        total += metrics["loss"]
+    usual = losses_of(task_with_critic(), w)["critic"]["loss"]
+    np.testing.assert_allclose(total / 8, usual, rtol=1e-5)
+
+
+def test_spectral_normalisation_bounds_the_critic_s_slope_and_follows_from_the_seed():
+    critic, again = (make_task(lipschitz="spectral_norm").networks["critic"] for _ in range(2))
+    np.testing.assert_equal(*(it.keras_model.get_weights() for it in (critic, again)))
+    large = {name: 50 * ops.array(w) for name, w in critic.initial.params.items()}
+    variables = critic.initial._replace(params=large)
+    for _ in range(20):
+        variables = variables._replace(layer_state=critic(variables, REAL).layer_state)
+    slopes = ops.grad(lambda x: critic(variables, x).outputs)(ops.array(REAL))
+    norms = np.linalg.norm(np.reshape(slopes, (6, 4)), axis=1)
+    assert 0 < norms.min() <= norms.max() <= 1  # kernels that large would give thousands
+
+
+@pytest.mark.parametrize("shape", [(8, 8, 1), (28, 20, 3), (70, 70, 3)])
+def test_r3gan_fits_any_image_and_its_blocks_start_as_the_identity(shape):
+    model = {"architecture": "r3gan", "width": 32, "blocks": 1, "depth": None}
+    models = keras_models(shape, model=model)
+    assert (models["generator"].output_shape, models["critic"].output_shape) == (
+        (None, *shape),
+        (None, 1),
+    )
+    assert models["critic"].get_layer("from_image").filters == (32 if shape[0] <= 32 else 16)
+    for network in models.values():
+        assert not np.any(network.get_layer("stage_1_block_1_reduce").kernel)
+        assert network.get_layer("stage_2_block_1_mix").kernel.shape[2] == 16

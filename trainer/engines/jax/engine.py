@@ -38,7 +38,7 @@ class JaxEngine(Engine):
         self._options = tuning.compiler_options(objective, spec, placement, variant)
         first, self._frozen = {}, {}
         for name, model in objective.networks.items():
-            params, frozen, layer_state = model.initial
+            params, frozen, layer_state, _ = model.initial
             self._frozen[name] = self._put_weights(self._step.frozen_packings[name], frozen)
             first[name] = ModelVariables(
                 self._put_weights(self._step.packings[name], params),
@@ -153,6 +153,7 @@ class JaxEngine(Engine):
             updates=fetch(own.updates).astype(np.int64),
             optimizer_updates=fetch(own.optimizer_updates).astype(np.int64),
             applied_norms=jax.tree.map(fetch, own.applied_norms),
+            task_state=jax.tree.map(fetch, own.task_state),
         )
 
     def _fetch(self, array: Tensor, replica: int) -> NDArray[Any]:

@@ -22,7 +22,7 @@ from ...core.privacy import (
     leftovers_of_a_blank,
 )
 from ...core.state import Arrays, Tensor
-from ...core.stateless import named_layers, replaced_calls
+from ...core.stateless import replaced_calls, reported_layers
 from ...core.step import micro_batches
 from ...core.update import BatchGradient
 from .sharding import Placement
@@ -191,9 +191,10 @@ def _dense_layers_used_once(loss: Loss, examples: Inputs) -> dict[str, Dense]:
     """Returns the layers that multiply one vector for each example, by their kernels' names.
 
     A user's network may also use a kernel outside its layer, so this suits only built-in ones.
+    Spectral normalisation does so too, and the layers that it wraps are left out.
     """
     model = loss.objective.networks[loss.network]
-    layers, calls = named_layers(model.keras_model), dict[int, list[tuple[int, ...]]]()
+    layers, calls = reported_layers(model.keras_model), dict[int, list[tuple[int, ...]]]()
 
     def call(layer: Dense, inputs: Tensor, training: bool | None = None) -> Tensor:
         calls.setdefault(id(layer), []).append(inputs.shape[:-1])

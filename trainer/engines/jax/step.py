@@ -133,6 +133,16 @@ class GlobalStep:
         return prepared
 
     def _gradient(self, loss: Loss, examples: Inputs) -> BatchGradient:
+        if not (shortcut := loss.objective.shortcut(loss.network)):
+            return self._gradient_of(loss, examples)
+        losses = loss._replace(objective=shortcut.objective), loss
+        applies = shortcut.applies(loss.variables[loss.network].task_state)
+        found: BatchGradient = jax.lax.cond(
+            applies, *(partial(self._gradient_of, it) for it in losses), examples
+        )
+        return found
+
+    def _gradient_of(self, loss: Loss, examples: Inputs) -> BatchGradient:
         if loss.network == self._updater.private_network:
             given = loss, examples, self.placement, self._spec.micro_batch_size
             return gradients.clipped_gradient_sum(*given, is_built_in=not self._spec.custom)

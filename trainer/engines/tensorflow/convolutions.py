@@ -15,6 +15,8 @@ def as_patches(layer: Conv2D, inputs: tf.Tensor) -> tf.Tensor:
     For the usual operation, `tf.vectorized_map` computes the kernel's gradient in a loop over the
     examples.
     """
+    if layer.groups > 1 or not layer.use_bias:
+        return Conv2D.call(layer, inputs)
     kernel, bias = _weights(layer)
     x, sides = inputs, layer.compute_output_shape(inputs.shape)[1:3]
     spans = [(n - 1) * stride + 1 for n, stride in zip(sides, layer.strides, strict=True)]

@@ -20,7 +20,7 @@ from ...core.batch_share import BatchShare, holding
 from ...core.objective import Inputs, Loss, Objective, Variables
 from ...core.packing import join
 from ...core.remat import rematerializing
-from ...core.state import Hyperparams, NetworkState, State
+from ...core.state import Arrays, Hyperparams, NetworkState, State
 from ...core.step import Frozen, Updater, variables_of
 from ...core.update import BatchGradient, initial_state
 from ..interface import StepInputs
@@ -80,17 +80,22 @@ class ReplicaStep:
         # the loops over such networks' micro-batches and updates are left to TensorFlow.
         avoids_loops = target.on_cpu and layers_jit and objective.has_convolutions
         self._jit_micro_batches = avoids_loops and spec.micro_batch_size is not None
+        shortcuts = {name: it for name in updater.rules if (it := objective.shortcut(name))}
         has_loops = spec.micro_batch_size or max(objective.updates_per_step.values()) > 1
+        has_loops = has_loops or bool(shortcuts)
         jit_whole_batch = layers_jit and not self._jit_micro_batches
         self._prepare = self._traced(self._prepare_inputs, jit_whole_batch)
         # A private network's loop stays in XLA. Its built-in convolutions multiply image patches.
         self._local = {
             name: self._traced(
-                partial(self._local_part, name),
+                partial(self._local_part, objective, name),
                 layers_jit if name == self._private_network else jit_whole_batch,
             )
             for name in updater.rules
         }
+        for name, (cheaper, applies) in shortcuts.items():
+            short = self._traced(partial(self._local_part, cheaper, name), jit_whole_batch)
+            self._local[name] = partial(_either, name, applies, short, self._local[name])
         self._apply = {
             n: TracedOnce(partial(self._apply_sum, n), target.jit) for n in updater.rules
         }
@@ -152,11 +157,16 @@ class ReplicaStep:
             )
 
     def _local_part(
-        self, network: str, packed: Variables, examples: Inputs, inputs: ReplicaInputs
+        self,
+        objective: Objective,
+        network: str,
+        packed: Variables,
+        examples: Inputs,
+        inputs: ReplicaInputs,
     ) -> BatchGradient:
         """Returns this replica's part of the global batch's gradient and metrics."""
         variables, most = self._updater.unpack(packed), self._sharing.micro_batch_size
-        loss = Loss(self._objective, network, variables, inputs.hyperparams)
+        loss = Loss(objective, network, variables, inputs.hyperparams)
         if network == self._private_network:
             with tuning.faster_layers(self._objective, self._spec, "vectorized_map"):
                 part = gradients.clipped_gradient_sum(
@@ -229,7 +239,7 @@ class ReplicaStep:
     def initial_state(self) -> State:
         state = {}
         for name, model in self._objective.networks.items():
-            params, _, layer_state = nest.map_structure(tf.convert_to_tensor, model.initial)
+            params, _, layer_state, _ = nest.map_structure(tf.convert_to_tensor, model.initial)
             packed = self.packings[name].pack(params)
             state[name] = initial_state(self._updater.rules[name], packed, layer_state)
         return state
@@ -260,3 +270,15 @@ class ReplicaStep:
                 first = nest.map_structure(itemgetter(0), prepared)
                 losses[network] = self._local[network](variables, first, inputs).metrics["loss"]
         return losses
+
+
+def _either(
+    network: str,
+    applies: Callable[[Arrays], tf.Tensor],
+    short: Callable[..., Any],
+    full: Callable[..., Any],
+    variables: Variables,
+    *more: Any,
+) -> Any:
+    branches = (partial(branch, variables, *more) for branch in (short, full))
+    return tf.cond(applies(variables[network].task_state), *branches)

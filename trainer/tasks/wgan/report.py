@@ -23,6 +23,7 @@ from ...results.sampler import GeneratorExport
 from ..base import EvalResult
 from ..synthetic_rows import RowReporter
 from .assessment import assess
+from .images import ImageReporter
 
 EXPORTED_SAMPLES = 2000
 # Large images are exported and compared in smaller numbers, to stay within this many values.
@@ -35,8 +36,10 @@ Critic = Callable[[Tensor, Array | None], Tensor]
 class GanReporter:
     """Always samples from the same latents, so that steps can be compared picture by picture."""
 
-    def __init__(self, spec: WganSpec, data: Dataset, export: GeneratorExport) -> None:
-        self._spec, self._data, self._export = spec, data, export
+    def __init__(
+        self, spec: WganSpec, data: Dataset, export: GeneratorExport, images: ImageReporter | None
+    ) -> None:
+        self._spec, self._data, self._export, self._images = spec, data, export, images
         self._max_samples = max(_MAX_VALUES // math.prod(data.shape), pictures.GRID**2)
         self._eval_samples = min(spec.eval.samples, self._max_samples)
 
@@ -76,7 +79,8 @@ class GanReporter:
             if not self._data.is_private:
                 trained = self._mean_score(critic, scorer.examples, scorer.labels)
                 metrics["eval/critic_overfit"] = trained - level
-        return EvalResult(metrics, score, picture, assessment)
+        result = EvalResult(metrics, score, picture, assessment)
+        return self._images.add_to(result, examples, self._export) if self._images else result
 
     @cached_property
     def _rows(self) -> RowReporter | None:

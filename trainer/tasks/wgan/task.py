@@ -1,53 +1,60 @@
-"""The Wasserstein GAN, with a gradient penalty (Gulrajani et al. 2017) or with weight clipping.
+"""The GAN, with the Wasserstein or the relativistic objective.
 
 A step is `critic_steps` updates of the critic, each on a new batch of real examples and of fakes,
 and then one update of the generator against the critic as it then stands.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from functools import cached_property, partial
 from itertools import accumulate
 from pathlib import Path
 
+import numpy as np
 from keras import ops, tree
 
-from gradrail._spec.wgan import GradientPenalty, WganSpec
+from gradrail._spec.wgan import STRENGTH, GradientPenalty, WeightClipping, WganSpec
 
 from ...core.example_rng import fixed_seeds
-from ...core.objective import Coupling, Inputs, LossOutput, StepRng, Variables
+from ...core.objective import Coupling, Inputs, LossOutput, Shortcut, StepRng, Variables
 from ...core.state import Arrays, Hyperparams, ModelVariables, Tensor
 from ...core.stateless import Forward
 from ...data.dataset import Dataset
+from ...data.encoding import Pixels
 from ...data.tables.table import TableEncoding
+from ...errors import InputError
 from ...models.gan import GanNetworks
 from ...results.sampler import GeneratorExport
 from ...user_code.module import UserModule
 from ..base import Compile, EvalResult, Task
+from . import augmentation
 from .collapse import ModeCollapseRules
+from .images import ImageReporter
+from .penalties import gradient_penalty, zero_centred_penalty
 from .report import GanReporter
 from .tables import sample_choices
 
-# Inside the root, so that a zero input gradient has a derivative of zero and not NaN.
-_NORM_EPSILON = 1e-12
 # An update calls networks at most this often. Random layers get other seeds in each call.
 _CALLS = 4
-
-
-def input_gradient_norms(critic: Callable[[Tensor], Tensor], points: Tensor) -> Tensor:
-    """Returns the norm of the critic's gradient at each point, over all axes but the first."""
-    gradients = ops.grad(critic)(points)
-    squares = ops.sum(ops.square(gradients), axis=tuple(range(1, len(points.shape))))
-    return ops.sqrt(squares + _NORM_EPSILON)
+# In the task's state, the critic's updates that are still to go without the penalty.
+_WAIT = "updates_before_penalty"
 
 
 class Wgan(Task):
     guard_rules = ModeCollapseRules()
+    _skips_penalty = False
 
     def __init__(
         self, spec: WganSpec, data: Dataset, module: UserModule | None, compile: Compile
     ) -> None:
         self._spec, self.data, self._compile = spec, data, compile
-        self._has_penalty = isinstance(spec.lipschitz, GradientPenalty)
+        has_images = isinstance(data.encoding, Pixels)
+        if (spec.augment != "none" or spec.eval.features) and not has_images:
+            field = "eval.features" if spec.eval.features else "augment"
+            raise InputError(f"{field}: it needs images, and this job has none. Remove it.")
+        self._images = ImageReporter(spec, data, compile) if has_images else None
+        self._is_clipped = isinstance(spec.lipschitz, WeightClipping)
+        self._is_lazy = bool(spec.penalty and spec.penalty.every > 1)
         self._gan = GanNetworks(spec, data.encoding, module)
         self.networks = self._gan.networks
         self.updates_per_step = {"critic": spec.critic_steps, "generator": 1}
@@ -55,9 +62,36 @@ class Wgan(Task):
         self.coupling = Coupling.of_all(self._gan.couplings.values())
 
     def hyperparams(self, spec: WganSpec) -> dict[str, float]:
-        if isinstance(spec.lipschitz, GradientPenalty):
-            return {"penalty_weight": spec.lipschitz.weight}
-        return {"weight_limit": spec.lipschitz.limit}
+        if isinstance(spec.lipschitz, WeightClipping):
+            return {"weight_limit": spec.lipschitz.limit}
+        return {"penalty_weight": spec.penalty.weight * spec.penalty.every} if spec.penalty else {}
+
+    def shortcut(self, network: str) -> Shortcut | None:
+        if network != "critic" or not self._is_lazy:
+            return None
+        cheaper = copy(self)
+        cheaper._skips_penalty = True
+        return Shortcut(cheaper, lambda task_state: task_state[_WAIT] > 0)
+
+    def initial_task_state(self, network: str) -> Arrays:
+        names = [STRENGTH] * (self._spec.augment == "adaptive")
+        if self._spec.penalty and self._is_lazy:
+            names += [_WAIT, *self._spec.penalty.metrics]
+        return {name: np.zeros((), np.float32) for name in names if network == "critic"}
+
+    def next_task_state(
+        self, network: str, task_state: Arrays, metrics: dict[str, Tensor]
+    ) -> tuple[Arrays, dict[str, Tensor]]:
+        """An update without the penalty reports the last one that was measured."""
+        new, spec = dict(task_state), self._spec
+        if STRENGTH in new:
+            given = new[STRENGTH], metrics["critic/sign"], spec.batch_size
+            new[STRENGTH] = augmentation.next_strength(*given)
+        if spec.penalty and _WAIT in new:
+            was_due = new[_WAIT] < 1
+            new |= {n: ops.where(was_due, metrics[n], new[n]) for n in spec.penalty.metrics}
+            new[_WAIT] = ops.where(was_due, float(spec.penalty.every), new[_WAIT]) - 1
+        return new, metrics | {name: value for name, value in new.items() if name != _WAIT}
 
     def prepare_inputs(
         self, variables: Variables, batches: Inputs, rng: StepRng
@@ -82,7 +116,13 @@ class Wgan(Task):
         for_fakes = {name: ops.reshape(x[:count], (-1, *x.shape[2:])) for name, x in drawn.items()}
         fakes = self._generate(variables["generator"], for_fakes, call=3).outputs
         critic["fakes"] = ops.reshape(fakes, real.shape)
-        return {"critic": critic, "generator": {name: x[count:] for name, x in drawn.items()}}
+        generator = {name: x[count:] for name, x in drawn.items()}
+        if self._spec.objective == "relativistic":
+            generator["examples"] = real[:1]
+        # A real example and its fake are distorted alike.
+        for name, x in self._draw_transforms(rng, variables["critic"].task_state).items():
+            critic[name], generator[name] = x[:count], x[count:]
+        return {"critic": critic, "generator": generator}
 
     def loss_and_metrics(
         self, network: str, variables: Variables, inputs: Inputs, hyperparams: Hyperparams
@@ -90,47 +130,53 @@ class Wgan(Task):
         if network == "critic":
             return self._critic_loss(variables["critic"], inputs, hyperparams)
         made = self._generate(variables["generator"], inputs, call=0)
-        scored = self._score(
-            variables["critic"], made.outputs, inputs.get("labels"), _seeds(inputs, 1)
-        )
-        return LossOutput.of({"loss": -scored.outputs}, made, "generator/regularization")
+        loss = -self._score(variables["critic"], inputs, [1], made.outputs).outputs
+        if self._spec.objective == "relativistic":
+            real = self._score(variables["critic"], inputs, [2], inputs["examples"])
+            loss = ops.softplus(real.outputs + loss)
+        return LossOutput.of({"loss": loss}, made, "generator/regularization")
 
     def _critic_loss(
         self, variables: ModelVariables, inputs: Inputs, hyperparams: Hyperparams
     ) -> LossOutput:
-        critic, labels = partial(self._score, variables), inputs.get("labels")
+        critic = partial(self._score, variables, inputs)
         real, fake = inputs["examples"], inputs["fakes"]
         if any(self._gan.couplings["critic"]):  # it sees fakes alone, as the generator will
-            scored = critic(real, labels, _seeds(inputs, 0))
-            real_scores, fake_scores = (
-                scored.outputs,
-                critic(fake, labels, _seeds(inputs, 1)).outputs,
-            )
+            scored = critic([0], real)
+            real_scores, fake_scores = scored.outputs, critic([1], fake).outputs
         else:
-            both_labels = None if labels is None else ops.concatenate([labels, labels])
-            scored = critic(ops.concatenate([real, fake]), both_labels, _seeds(inputs, 0, 1))
+            scored = critic([0, 1], ops.concatenate([real, fake]))
             real_scores, fake_scores = ops.split(scored.outputs, 2)
-        metrics = {
-            "loss": fake_scores - real_scores,
-            "wasserstein": real_scores - fake_scores,
-            "critic/real": real_scores,
-            "critic/fake": fake_scores,
-        }
-        if self._has_penalty:
-            between = inputs["mixes"] * real + (1 - inputs["mixes"]) * fake
-            norms = input_gradient_norms(
-                lambda x: critic(x, labels, _seeds(inputs, 2)).outputs, between
-            )
-            metrics["critic/input_grad_norm"] = norms
-            metrics["penalty"] = ops.square(norms - 1)
-            metrics["loss"] += hyperparams["penalty_weight"] * metrics["penalty"]
+        metrics = {"loss": fake_scores - real_scores, "wasserstein": real_scores - fake_scores}
+        if self._spec.objective == "relativistic":
+            metrics = {"loss": ops.softplus(fake_scores - real_scores)}
+        metrics |= {"critic/real": real_scores, "critic/fake": fake_scores}
+        if self._spec.augment == "adaptive":
+            metrics["critic/sign"] = ops.sign(real_scores - fake_scores)
+        if self._spec.penalty:
+            metrics |= self._penalty(variables, inputs)
+            weight = hyperparams["penalty_weight"]
+            if self._is_lazy:
+                weight = ops.where(variables.task_state[_WAIT] > 0, 0.0, weight)
+            metrics["loss"] += weight * metrics["penalty"]
         return LossOutput.of(metrics, scored, "critic/regularization")
+
+    def _penalty(self, variables: ModelVariables, inputs: Inputs) -> Arrays:
+        def critic(*calls: int) -> Callable[[Tensor], Tensor]:
+            return lambda examples: self._score(variables, inputs, calls, examples).outputs
+
+        real, fake = inputs["examples"], inputs["fakes"]
+        if self._spec.penalty and self._skips_penalty:
+            return dict.fromkeys(self._spec.penalty.metrics, ops.zeros(real.shape[:1]))
+        if isinstance(self._spec.penalty, GradientPenalty):
+            return gradient_penalty(critic(2), real, fake, inputs["mixes"])
+        return zero_centred_penalty(critic(0, 1), ops.concatenate([real, fake]))
 
     def constraint(
         self, network: str, hyperparams: Hyperparams
     ) -> Callable[[Arrays], Arrays] | None:
         """Weight clipping clamps the critic's weights, in place of the penalty."""
-        if network != "critic" or self._has_penalty:
+        if network != "critic" or not self._is_clipped:
             return super().constraint(network, hyperparams)
         limit, constrained = hyperparams["weight_limit"], self.networks[network].constrained
         return lambda params: {
@@ -140,7 +186,7 @@ class Wgan(Task):
     def param_metrics(
         self, network: str, params: Arrays, hyperparams: Hyperparams
     ) -> dict[str, Tensor]:
-        if network != "critic" or self._has_penalty:
+        if network != "critic" or not self._is_clipped:
             return {}
         at_limit = [ops.abs(w) >= hyperparams["weight_limit"] for w in tree.flatten(params)]
         count, total = sum(map(ops.sum, at_limit)), sum(map(ops.size, at_limit))
@@ -158,8 +204,9 @@ class Wgan(Task):
     @cached_property
     def _compiled_score(self) -> Callable[..., Tensor]:
         def score(variables: ModelVariables, examples: Tensor, labels: Tensor | None) -> Tensor:
-            seeds = fixed_seeds(examples.shape[0], 0)
-            return self._score(variables, examples, labels, seeds).outputs
+            inputs = {"seeds": fixed_seeds(examples.shape[0], 0)[:, None]}
+            inputs |= {} if labels is None else {"labels": labels}
+            return self._score(variables, inputs, [0], examples).outputs
 
         return self._compile(score)
 
@@ -167,7 +214,7 @@ class Wgan(Task):
     def _reporter(self) -> GanReporter:
         models = self.networks["generator"], self._gan.build_float32_generator()
         export = GeneratorExport(*models, self._spec.model.latent, self.data.encoding)
-        return GanReporter(self._spec, self.data, export)
+        return GanReporter(self._spec, self.data, export, self._images)
 
     def _generate(self, variables: ModelVariables, inputs: Inputs, call: int) -> Forward:
         given = self._with_labels(inputs["latents"], inputs.get("labels"))
@@ -179,14 +226,23 @@ class Wgan(Task):
         )
 
     def _score(
-        self,
-        variables: ModelVariables,
-        examples: Tensor,
-        labels: Tensor | None,
-        seeds: Tensor | None,
+        self, variables: ModelVariables, inputs: Inputs, calls: Sequence[int], examples: Tensor
     ) -> Forward:
-        scored = self.networks["critic"](variables, self._with_labels(examples, labels), seeds)
+        """`examples` are a batch for each of `calls`. All have the labels and transforms given."""
+        shared = {
+            name: ops.concatenate([x] * len(calls))
+            for name, x in inputs.items()
+            if name.startswith(("labels", augmentation.PREFIX))
+        }
+        given = self._with_labels(augmentation.augmented(examples, shared), shared.get("labels"))
+        scored = self.networks["critic"](variables, given, _seeds(inputs, *calls))
         return scored._replace(outputs=ops.reshape(scored.outputs, (-1,)))
+
+    def _draw_transforms(self, rng: StepRng, task_state: Arrays) -> Inputs:
+        given = rng, self._spec.critic_steps + 1, self.data.shape
+        if self._spec.augment == "adaptive":
+            return augmentation.draw_adaptive(*given, task_state[STRENGTH])
+        return augmentation.draw_diffaugment(*given) if self._spec.augment != "none" else {}
 
     def _with_labels(self, x: Tensor, labels: Tensor | None) -> Tensor | list[Tensor]:
         return x if labels is None else [x, ops.one_hot(labels, len(self.data.encoding.classes))]

@@ -11,7 +11,7 @@ import { Log } from "../parts/log.js";
 import { Alerts, History, Targets } from "../parts/records.js";
 import { Histograms, SyntheticRows } from "../parts/report.js";
 import { GetResults } from "../parts/results.js";
-import { Samples } from "../parts/samples.js";
+import { Nearest, Samples } from "../parts/samples.js";
 import { Scores } from "../parts/scores.js";
 import { Summary } from "../parts/summary.js";
 import { Problem, html } from "../view.js";
@@ -46,7 +46,10 @@ function Job({ job, checkpoints, query, refresh }) {
       <${Controls} ...${view} />
     </section>
     <div class="columns">
-      <${Scores} ...${view} />
+      <div class="stack">
+        <${Scores} ...${view} />
+        <${Nearest} ...${view} />
+      </div>
       <div class="stack">
         ${report && html`<${SyntheticRows} job=${job} ...${report} />`}
         <${Samples} ...${view} />

@@ -4,7 +4,9 @@ import { blob, get, jobPath, request, save } from "../api.js";
 import { isFinished } from "../format.js";
 import { useAction, useSession } from "../hooks.js";
 import { Button, Problem, html, useState } from "../view.js";
-import { Cancel, Delete, Download, Fork, RollBack, Tune } from "./job-dialogs.js";
+import { Cancel, Delete, Download, Evaluate, Fork, RollBack, Tune } from "./job-dialogs.js";
+
+const isScorable = ({ task, data, privacy }) => task === "wgan" && data.kind === "images" && !privacy;
 
 export function Controls(view) {
   const { job, checkpoints, refresh } = view;
@@ -31,6 +33,7 @@ export function Controls(view) {
     steerable && hasHealthy && ["Roll back", ask(RollBack)],
     steerable && ["Cancel", ask(Cancel)],
     canWrite && hasHealthy && ["Fork", ask(Fork)],
+    canWrite && checkpoints.length && isScorable(job.spec) && ["Evaluate", ask(Evaluate)],
     checkpoints.length && ["Download", ask(Download)],
     job.spec.code && ["Code", saveCode],
     job.step && ["Metrics as CSV", saveMetrics],

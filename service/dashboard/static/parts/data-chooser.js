@@ -5,7 +5,7 @@ import { valueAt } from "../documents.js";
 import { bytes, percent, time } from "../format.js";
 import { useLoad } from "../hooks.js";
 import { Button, Field, Problem, Select, html, useRef } from "../view.js";
-import { USUAL_MODEL, fineTuned } from "./job-form.js";
+import { USUAL_MODEL, fineTuned, withTask } from "./job-form.js";
 
 const BUILT_IN = { digits: "images", eight_gaussians: "points", twenty_five_gaussians: "points", swiss_roll: "points" };
 const USUAL_TASKS = { table: "tabular", text: "language_model", images: "wgan", points: "wgan" };
@@ -17,11 +17,12 @@ const isCode = ({ filename }) => /\.py$/i.test(filename);
 
 /** New data starts a new spec, since the old one's task and columns would not suit it. */
 export function withUpload(spec, { id, filename, kind, builtin }) {
-  if (isCode({ filename })) return { ...spec, task: "custom", code: { dataset: id } };
+  if (isCode({ filename })) return { ...withTask(spec, "custom"), code: { dataset: id } };
   const name = builtin ?? (filename.replace(/(\.\w+)(\.gz)?$/, "").slice(0, 200) || filename);
   const own = spec.code && { task: spec.task, code: spec.code };
   const tuned = /\.(jsonl?|ndjson)(\.gz)?$/i.test(filename) && { task: "language_model", model: fineTuned(USUAL_MODEL) };
-  return { name, task: USUAL_TASKS[kind], data: builtin ? { builtin } : { dataset: id }, ...(own || tuned) };
+  const drawn = kind === "images" && !builtin && { objective: "relativistic" };
+  return { name, task: USUAL_TASKS[kind], data: builtin ? { builtin } : { dataset: id }, ...(own || tuned || drawn) };
 }
 
 export function DataChooser({ spec, action, onChoose }) {

@@ -114,6 +114,27 @@ export function Fork(view) {
     <//>`;
 }
 
+export function Evaluate({ job, checkpoints, shown, onClose }) {
+  const [step, setStep] = useState(shown.step);
+  async function evaluate(form) {
+    const body = { step, n: Number(form.get("n")), features: form.get("features").trim() || null };
+    location.hash = `/jobs/${(await send("POST", `${jobPath(job.id)}/evaluations`, { body })).id}`;
+  }
+  const own = job.spec.eval.features;
+  return html`
+    <${Dialog} title="Evaluate" act=${evaluate} onClose=${onClose}>
+      <p>A job of its own scores the checkpoint in DINOv2's features. Papers take 50,000 samples, for which a CPU needs hours.</p>
+      <${Field} label="Checkpoint">
+        <${Select} value=${step} options=${checkpoints.map((it) => [it.step, named(it)]).reverse()}
+          onPick=${(text) => setStep(Number(text))} />
+      <//>
+      <${Field} label="Samples"><input name="n" type="number" min="10" required defaultValue="50000" /><//>
+      <${Field} label="DINOv2 model">
+        <input name="features" placeholder=${own?.dataset ? "the job's own" : (own ?? "facebook/dinov2-small")} />
+      <//>
+    <//>`;
+}
+
 export function Download({ job, checkpoints, shown, onClose }) {
   const [step, setStep] = useState(shown.step);
   const files = (checkpoints.find((it) => it.step === step) ?? shown).files;

@@ -8,7 +8,7 @@ import { needsLabel } from "./preview.js";
 // What each task does, and the kinds of data for which the form offers it.
 const TASKS = {
   tabular: ["Make synthetic rows", "New rows like these, which name nobody.", ["table"]],
-  wgan: ["Generate more", "A Wasserstein GAN draws new examples like these.", ["images", "points"]],
+  wgan: ["Generate more", "A GAN draws new examples like these.", ["images", "points"]],
   language_model: ["Write text", "Fine-tune a language model on chats or pairs, or train one from scratch.", ["text", "table"]],
   classifier: ["Predict a class", "Such as yes or no, or which product.", ["table", "images", "points"]],
   regression: ["Predict a number", "Such as a price or a rating.", ["table", "images", "points"]],
@@ -16,6 +16,12 @@ const TASKS = {
 };
 export const USUAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct";
 export const fineTuned = (pretrained) => ({ pretrained, lora: { rank: 8 } });
+const OF_IMAGE_GANS = {
+  objective: ["Objective", ["wasserstein", "relativistic"], "Relativistic learns sooner. Privacy needs Wasserstein."],
+  augment: ["Augmentation", ["none", "diffaugment", "adaptive"], "For fewer than some thousands of pictures."],
+};
+export const withTask = (spec, task) =>
+  Object.keys(OF_IMAGE_GANS).reduce((rest, field) => withValue(rest, [field], undefined), { ...spec, task });
 const NUMBERS = [
   ["Steps", ["steps"], "More take longer, and often learn more."],
   ["Batch size", ["batch_size"]],
@@ -41,7 +47,7 @@ export function Settings({ spec, set, replace, resolved, preview }) {
     const wanted = needsLabel({ task }) ? label || columns.at(-1) : undefined;
     const kept = spec.model?.pretrained ? undefined : spec.model;
     const model = task === "language_model" && kind === "table" ? fineTuned(USUAL_MODEL) : kept;
-    const chosen = withValue({ ...spec, task }, ["model"], model);
+    const chosen = withValue(withTask(spec, task), ["model"], model);
     replace(withValue(chosen, ["data", "label"], wanted));
   }
 
@@ -81,6 +87,11 @@ export function Settings({ spec, set, replace, resolved, preview }) {
           <${Field} label=${text} hint=${hint}>
             ${input(path, typed, { inputmode: "decimal", placeholder: valueAt(resolved, path) ?? "none" })}
           <//>`)}
+        ${["wgan", "gan"].includes(spec.task) && kind === "images" &&
+          Object.entries(OF_IMAGE_GANS).map(([field, [text, options, hint]]) => html`
+            <${Field} label=${text} hint=${hint}>
+              <${Select} value=${spec[field] ?? options[0]} options=${options} onPick=${(value) => set([field], value)} />
+            <//>`)}
         <${Field} label="Publish as" hint="A name by which programs reach the newest good model.">
           ${input(["publish_as"], asText)}
         <//>

@@ -8,7 +8,7 @@ import { Button, Card, Field, Problem, Select, html, useState } from "../view.js
 // By the kind of data: what samples are called, how many are usual, and their formats.
 const SAMPLES = {
   table: { noun: "rows", n: 1000, formats: ["csv", "parquet", "json"] },
-  images: { noun: "images", n: 100, formats: ["png", "npy"] },
+  images: { noun: "images", n: 100, formats: ["png", "zip", "gif", "npy"] },
   points: { noun: "points", n: 1000, formats: ["csv", "npy", "png"] },
   text: { noun: "characters", n: 500, formats: ["txt"] },
   answer: { noun: "tokens", n: 200, formats: ["txt"] },
@@ -52,6 +52,9 @@ function GetSamples({ job, step, kind }) {
           <//>
           ${kind === "table" && html`<${Field} label="Only where"><input name="where" placeholder=${"city=Rome; age>=65"} /><//>`}
           ${job.spec.data.conditional && job.spec.task === "wgan" && html`<${Field} label="Class"><input name="label" size="8" placeholder="any" /><//>`}
+          ${kind === "images" && html`
+            <${Field} label="Truncation"><input name="truncation" type="number" min="0" max="2" step="any" placeholder="1" /><//>
+            <label><input name="interpolate" type="checkbox" value="true" /> Walk between latents</label>`}
           ${isText && html`<${Field} label="Temperature"><input name="temperature" type="number" min="0" step="any" placeholder=${isAnswer ? "0.7" : "1"} /><//>`}
           ${formats.length > 1 && html`<${Field} label="Format"><${Select} value=${format} options=${formats} onPick=${setFormat} /><//>`}
           <button class="primary">${isAnswer ? "Ask" : `Get ${n > 0 ? count(n) : ""} ${noun}`}</button>
@@ -89,7 +92,7 @@ async function fetchAndSave(job, route, format, asked) {
   const name = `${job.name ?? job.id} ${route}.${format}`;
   save(file, name);
   const result = { saved: `Saved ${name}, ${bytes(file.size)}.` };
-  if (format === "png") return { ...result, picture: await asDataUrl(file) };
+  if (["png", "gif"].includes(format)) return { ...result, picture: await asDataUrl(file) };
   if (format === "txt") return { ...result, text: await file.text() };
   if (format !== "csv") return result;
   const lines = (await file.slice(0, SHOWN_BYTES).text()).split("\n");

@@ -6,6 +6,14 @@ import { Card, html } from "../view.js";
 
 const SCATTER = "Synthetic points are blue, and real ones grey.";
 
+export function Nearest({ job, shown }) {
+  const file = useCheckpointFile(job, shown, "nearest.png", asDataUrl);
+  return file && html`
+    <${Card} title="Nearest training images" id="nearest" tools=${html`<span class="muted">at step ${count(file.step)}</span>`}>
+      <img class="sample images" src=${file.content} alt="Samples at step ${file.step}, each beside its three nearest training images" />
+    <//>`;
+}
+
 export const Samples = ({ job, shown }) =>
   html`<${job.spec.model.pretrained ? Answers : Drawn} job=${job} shown=${shown} />`;
 
