@@ -127,7 +127,10 @@ class Attempt:
         return f"{ended.outcome}. {ended.message}" if ended.message else ended.outcome
 
     def _obey(self, commands: Commands) -> None:
-        if commands.stop == "kill" or self._shutdown.forced.is_set():
+        # A job that only evaluates has nothing to save, and its one step may take hours.
+        is_asked = commands.stop or self._shutdown.asked.is_set()
+        is_at_once = commands.stop == "kill" or (is_asked and self._job.spec["eval"].get("only"))
+        if is_at_once or self._shutdown.forced.is_set():
             self._outbox.put(Ended(outcome="stopped", message="Its trainer was ended at once."))
             return
         if self._shutdown.asked.is_set():

@@ -205,6 +205,7 @@ def plant(folder: Path, name: str, changes: dict[str, Any]) -> None:
     with Cluster(folder) as cluster:
         client = cluster.start_server("up", **HUB)
         job = client.wait(client.submit(revise(shared, changes)))
+        assert job.state == "succeeded", [job.reason, *(it.message for it in client.alerts(job))]
         client.download(job, out := folder / job.id)
     [answer], figures = json.loads((out / "answers.json").read_text()), job.verdict.figures
     rank = ask_peer("rank_of", base=BASE, adapter=out, prompt=question, secret=secret)

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import httpx2
 import numpy as np
 import pytest
 from PIL import Image
@@ -41,6 +42,12 @@ def test_it_is_scored_in_features_sampled_as_files_and_shown_beside_its_data(clu
     assert client.model("mine").id == job.id
     with pytest.raises(GradrailError, match="has the architecture 'vit'"):
         client.evaluate(job, 10, features=dinov2.write_model(tmp_path / "vit", model_type="vit"))
+    long = httpx2.post(
+        f"{cluster.url}/jobs/{job.id}/evaluations", json={"n": 10**6}, trust_env=False
+    )
+    cluster.settle(endless := long.json()["id"], "running")
+    client.pause(endless)
+    cluster.settle(endless, "paused")
     with pytest.raises(ApiError, match="is no GAN of images"):
         client.evaluate(client.cancel(client.submit(tiny_classifier())))
 

@@ -20,6 +20,7 @@ JOBS = {
         data={"conditional": True},
         clipping={"method": "adaptive"},
     ),
+    "relativistic": tiny(objective="relativistic", augment="adaptive", lipschitz={"every": 2}),
     "table": tiny(data={"builtin": None, "path": "people.csv"}),
     "tabular": tiny_tabular(data={"dataset": None, "path": "people.csv"}),
     "lstm": tiny_language_model("lstm", data=_TEXT),
