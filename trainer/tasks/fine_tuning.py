@@ -79,7 +79,7 @@ class FineTuning(Task):
         if data.formatter.tokenizer.size > self.network.config.vocab_size:
             raise files.problem("has a tokenizer with more tokens than it has embeddings.")
         self._answers = Answers(spec, data, self._inference, context)
-        trained, frozen, _ = (
+        trained, frozen, *_ = (
             sum(math.prod(it.shape) for it in own.values()) for own in self.network.model.initial
         )
         commit = f" at commit {files.commit}" * bool(files.commit)
