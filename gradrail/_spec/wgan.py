@@ -41,7 +41,7 @@ class Penalty(Section):
 class GradientPenalty(Penalty):
     """Pulls the norm of the critic's input gradient towards 1 (Gulrajani et al. 2017)."""
 
-    metrics: ClassVar[tuple[str, ...]] = ("penalty", "critic/input_grad_norm")
+    metrics: ClassVar[tuple[str, ...]] = ("critic/input_grad_norm", "penalty")
 
     method: Literal["gradient_penalty"] = "gradient_penalty"
     weight: NonNegative = 10.0
@@ -52,7 +52,7 @@ class ZeroCentredPenalty(Penalty):
     """Pulls the critic's input gradient towards 0 at real and at fake examples (Mescheder et al.
     2018)."""
 
-    metrics: ClassVar[tuple[str, ...]] = ("penalty", "critic/r1", "critic/r2")
+    metrics: ClassVar[tuple[str, ...]] = ("critic/r1", "critic/r2", "penalty")
 
     method: Literal["r1_r2"] = "r1_r2"
     weight: NonNegative = 0.1

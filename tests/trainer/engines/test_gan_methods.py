@@ -34,7 +34,12 @@ def spec_of(name):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.long] * (name != "adaptive")) for name in JOBS]
+    "name",
+    [
+        "adaptive",
+        *(pytest.param(name, marks=pytest.mark.long) for name in ("diffaugment", "spectral_norm")),
+        pytest.param("r3gan", marks=[pytest.mark.soak, pytest.mark.timeout(1800)]),
+    ],
 )
 def test_it_is_the_same_on_three_replicas_in_micro_batches_and_after_a_crash(
     name, tmp_path, monkeypatch
