@@ -34,7 +34,7 @@ _SCORES = {
     "eval/column_distance": ("near 0", "How far a column's distribution is from the real one."),
     "eval/copies": (
         "near 0",
-        "The share of samples that copy a real image or a unique real row.",
+        "The share of rows that equal a real row which no one else has.",
     ),
     **dict.fromkeys((f"eval/frechet_{it}" for it in ("pixels", "points", "columns")), _FRECHET),
     "eval/accuracy": ("near 1", "The share of held-out predictions that are right."),
@@ -50,6 +50,7 @@ _SCORES = {
     "eval/loss": ("low", "The loss on held-out examples."),
     "eval/perplexity": ("low", "Among how many tokens it is in effect guessing."),
 }
+_OF_IMAGES = {"eval/copies": ("near 0", "The share of samples that copy a training image.")}
 # For scores with an absolute scale: the ideal, and how far from it one is still good, and fair.
 _RATINGS = {
     "eval/detection": (0.5, 0.1, 0.3),
@@ -77,12 +78,13 @@ def scores_among(figures: Mapping[str, float | str]) -> list[Score]:
     own = [
         n for n in figures if n.startswith("eval/") and n.count("/") == 1 and n not in _DIAGNOSTIC
     ]
+    texts = _SCORES | _OF_IMAGES if "eval/frechet_pixels" in figures else _SCORES
     return [
         Score(
             name=name,
             value=figures[name],
-            good=_SCORES.get(name, ("", ""))[0],
-            meaning=_SCORES.get(name, ("", ""))[1],
+            good=texts.get(name, ("", ""))[0],
+            meaning=texts.get(name, ("", ""))[1],
             rating=_rating(name, float(figures[name])),
             trivial=figures.get(name.replace("eval/", "trivial/")),
         )

@@ -17,6 +17,7 @@ _ALSO = {
 @cache
 def editor_schema() -> dict[str, Any]:
     schema = _loosened(TypeAdapter(Spec).json_schema())
+    schema["$defs"]["WganSpec"]["properties"]["task"] = {"enum": ["wgan", "gan"]}
     for name, section in (sections := schema["$defs"]).items():
         fields = section["properties"]
         for field, kind in _ALSO.get(name, {}).items():

@@ -105,7 +105,7 @@ class WganSpec(JobSpec):
     networks: ClassVar[tuple[str, ...]] = ("critic", "generator")
     makes_rows: ClassVar[bool] = True
 
-    task: Literal["wgan", "gan"]
+    task: Literal["wgan"]
     model: Model = Mlp()
     """The generator and the critic."""
     objective: Literal["wasserstein", "relativistic"] = "wasserstein"

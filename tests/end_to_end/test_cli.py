@@ -30,6 +30,7 @@ def test_run_prints_plain_lines_without_tensorflows_noise_and_saves_the_result(c
     assert {path.name for path in (tmp_path / "out").iterdir()} == {
         "data.json",
         "model.keras",
+        "nearest.png",
         "progress.png",
         "samples.npy",
         "samples.png",

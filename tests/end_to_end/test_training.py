@@ -51,7 +51,7 @@ def test_polling_and_a_dropped_stream_both_give_every_step_once(tmp_path, databa
         assert (client.show(job).state, client.show(job).result.step) == ("succeeded", 1500)
         files = client.download(job, tmp_path / "out")
         assert {path.name for path in files} == {
-            "data.json", "model.keras", "progress.png", "samples.npy", "samples.png"
+            "data.json", "model.keras", "nearest.png", "progress.png", "samples.npy", "samples.png"
         }  # fmt: skip
         assert np.load(tmp_path / "out/samples.npy").shape == (2000, 8, 8, 1)
         assert "Attempt 1: 2 x cpu, from step 0." in [line.text for line in client.logs(job)]

@@ -47,7 +47,7 @@ def test_the_schema_takes_every_example_and_short_form_and_no_typo():
     validator = jsonschema.Draft202012Validator(editor_schema())
     minimal = {"task": "wgan", "data": {"builtin": "digits"}}
     short = {"optimizer": "sgd", "clipping": {"threshold": 1}, "data": {"path": "a", "size": 8}}
-    for document in (*map(read_document, EXAMPLES), minimal | short):
+    for document in (*map(read_document, EXAMPLES), minimal | short, minimal | {"task": "gan"}):
         validator.validate(document)
     for mistake in ({"stepz": 1}, {"steps": 0}, {"optimizer": "sdg"}, {"model": {"widht": 1}}):
         assert not validator.is_valid(minimal | mistake)

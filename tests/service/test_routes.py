@@ -30,7 +30,8 @@ def test_yaml_is_queued_and_stored_both_as_submitted_and_resolved(http):
 
 
 def test_a_dry_run_returns_the_resolved_spec_and_queues_nothing(client):
-    assert client.validate(tiny())["lipschitz"] == {"method": "gradient_penalty", "weight": 10}
+    resolved = client.validate(tiny())["lipschitz"]
+    assert resolved == {"method": "gradient_penalty", "weight": 10, "every": 1}
     assert client.list() == []
 
 
