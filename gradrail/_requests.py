@@ -102,9 +102,9 @@ class SampleRequest(_OfACheckpoint):
         if self.where and (task == "custom" or spec["data"]["kind"] not in ("table", None)):
             message = f"chooses among synthetic rows, and job {job_id} makes none."
             raise SpecError.at("where", message)
-        for field in ("interpolate",) * self.interpolate + ("truncation",) * (self.truncation != 1):
-            if not makes_images(spec):
-                raise SpecError.at(field, f"is for a GAN's images, and job {job_id} makes none.")
+        if (self.interpolate or self.truncation != 1) and not makes_images(spec):
+            field = "interpolate" if self.interpolate else "truncation"
+            raise SpecError.at(field, f"is for a GAN's images, and job {job_id} makes none.")
         if self.interpolate and self.n < 2:
             raise SpecError.at("n", "must be at least 2 for a walk, since it counts the frames.")
         if self.format and self.format not in (formats := sample_formats(spec)):
@@ -205,7 +205,7 @@ class EvaluateRequest(_OfACheckpoint):
 
 
 def makes_images(spec: Mapping[str, Any]) -> bool:
-    """A job whose module brings the data has no `kind`, and may do."""
+    """True for a GAN of images, or one whose module brings data of a kind not yet known."""
     return spec["task"] == "wgan" and spec["data"]["kind"] in ("images", None)
 
 

@@ -154,7 +154,7 @@ class Objective(ABC):
 
 
 class Shortcut(NamedTuple):
-    """A cheaper way to a network's loss, which gives the same in some updates.
+    """A cheaper loss that equals the full one in some updates, as when no penalty is due.
 
     An engine branches around the whole gradient, since XLA often cannot compile the gradient of
     one of TensorFlow's branches.
@@ -162,7 +162,7 @@ class Shortcut(NamedTuple):
 
     objective: Objective
     applies: Callable[[Arrays], Tensor]
-    """Given the network's task state."""
+    """Given the network's task state, returns True if the cheaper loss suits this update."""
 
 
 class Loss(NamedTuple):

@@ -117,6 +117,10 @@ class Dataset:
     def without_strays(self, indices: Array) -> Array:
         return indices[~np.isin(indices, self.strays)]
 
+    def training_sample(self, most: int, random: Random) -> Array:
+        """Returns the indices of up to `most` training examples, shuffled and with no strays."""
+        return self.without_strays(random.permutation(self.training))[:most]
+
     def source_of(self, index: int) -> str:
         return self.locate(index) if self.locate else f"index {index}"
 

@@ -1,11 +1,8 @@
 """Scores images in a pretrained network's features (Stein et al. 2023)."""
 
 import hashlib
-import os
-import secrets
 import time
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -13,10 +10,10 @@ import numpy as np
 from keras import ops
 from PIL import Image
 
-from gradrail._formats import DAMAGE
 from gradrail._spec.wgan import GanEvaluation
 from gradrail.resources import ImageScores
 
+from ..data.cache import cached_arrays
 from ..data.dataset import Dataset
 from ..data.encoding import Array, Pixels
 from ..models.pretrained.dinov2 import Dinov2
@@ -79,7 +76,7 @@ class FeatureScorer:
     @cached_property
     def _real(self) -> Array:
         random = np.random.default_rng(0)
-        chosen = self._data.without_strays(random.permutation(self._data.training))[: self.count]
+        chosen = self._data.training_sample(self.count, random)
         groups = (chosen[start : start + _GROUP] for start in range(0, len(chosen), _GROUP))
         features = (self._cached(self._data.take(group, random)) for group in groups)
         return _gathered(features, len(chosen), "real images")
@@ -91,14 +88,7 @@ class FeatureScorer:
         key = hashlib.sha256(self._model.fingerprint + repr((self._side, images.shape)).encode())
         key.update(self._pixels.as_bytes(images).tobytes())
         path = self._files.cache / f"features-1-{key.hexdigest()}.npz"
-        with suppress(OSError, ValueError, *DAMAGE), np.load(path, allow_pickle=False) as file:
-            os.utime(path)
-            return np.asarray(file["features"])
-        features, partial = self.extract(images), path.with_suffix(f".{secrets.token_hex(4)}.npz")
-        with suppress(OSError):  # without a cache the next job is only slower
-            np.savez(partial, features=features)
-            partial.replace(path)
-        return features
+        return cached_arrays(path, lambda: {"features": self.extract(images)})["features"]
 
 
 def metrics_of(scores: ImageScores) -> dict[str, float]:

@@ -30,9 +30,7 @@ class NearestImages:
     def __init__(self, data: Dataset, most: int, *, is_mirrored: bool) -> None:
         """Keeps `most` training images. If `is_mirrored`, a mirror image is a copy too."""
         self._data, self._is_mirrored = data, is_mirrored
-        chosen = np.sort(
-            data.without_strays(np.random.default_rng(0).permutation(data.training))[:most]
-        )
+        chosen = np.sort(data.training_sample(most, np.random.default_rng(0)))
         # A duplicate would be as near as its twin, and so hide that both are copied.
         distinct: dict[bytes, int] = {}
         for part in self._parts(chosen):

@@ -17,7 +17,7 @@ class Scorer:
     def __init__(self, data: Dataset, count: int) -> None:
         self._encoding, self._frechet = data.encoding, FRECHET[data.encoding.kind]
         random = np.random.default_rng(0)
-        chosen = data.without_strays(random.permutation(data.training))[:count]
+        chosen = data.training_sample(count, random)
         self.examples, self.labels = data.take(chosen, random), data.labels_of(chosen)
         """The training examples that samples are compared with."""
         self._reference = Reference(self._encoding.features(self.examples))

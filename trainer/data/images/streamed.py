@@ -5,21 +5,20 @@ its index, so a stream is shuffled, held out and resumed exactly as data in memo
 """
 
 import hashlib
-import secrets
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gradrail._formats import DAMAGE, PICTURE_ENDINGS
+from gradrail._formats import PICTURE_ENDINGS
 from gradrail._spec.data import Data
 
 from ...errors import InputError
 from ..archives import File
+from ..cache import cached_arrays
 from ..dataset import Dataset
 from ..encoding import Array
 from ..labels import Labels, wants_classes
@@ -97,14 +96,7 @@ def _cached_index(listing: Listing, as_records: bool, config: Data, cache: Path 
     key = repr((listing.version, config.feature, config.label, config.conditional))
     key += "" if wants_classes(config) else " as numbers"
     path = cache / f"index-1-{hashlib.sha256(key.encode()).hexdigest()}.npz"
-    with suppress(OSError, ValueError, *DAMAGE), np.load(path, allow_pickle=False) as file:
-        return dict(file)
-    index = _make_index(listing, as_records, config)
-    partial = path.with_suffix(f".{secrets.token_hex(4)}.npz")
-    with suppress(OSError):  # without a cache the next attempt is only slower
-        np.savez(partial, allow_pickle=False, **index)
-        partial.replace(path)
-    return index
+    return cached_arrays(path, lambda: _make_index(listing, as_records, config))
 
 
 def _make_index(listing: Listing, as_records: bool, config: Data) -> _Index:

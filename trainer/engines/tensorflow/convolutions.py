@@ -15,7 +15,7 @@ def as_patches(layer: Conv2D, inputs: tf.Tensor) -> tf.Tensor:
     For the usual operation, `tf.vectorized_map` computes the kernel's gradient in a loop over the
     examples.
     """
-    if layer.groups > 1 or not layer.use_bias:
+    if layer.groups > 1:
         return Conv2D.call(layer, inputs)
     kernel, bias = _weights(layer)
     x, sides = inputs, layer.compute_output_shape(inputs.shape)[1:3]

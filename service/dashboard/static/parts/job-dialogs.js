@@ -114,6 +114,12 @@ export function Fork(view) {
     <//>`;
 }
 
+const AnyCheckpoint = ({ checkpoints, step, onPick }) => html`
+  <${Field} label="Checkpoint">
+    <${Select} value=${step} options=${checkpoints.map((it) => [it.step, named(it)]).reverse()}
+      onPick=${(text) => onPick(Number(text))} />
+  <//>`;
+
 export function Evaluate({ job, checkpoints, shown, onClose }) {
   const [step, setStep] = useState(shown.step);
   async function evaluate(form) {
@@ -124,10 +130,7 @@ export function Evaluate({ job, checkpoints, shown, onClose }) {
   return html`
     <${Dialog} title="Evaluate" act=${evaluate} onClose=${onClose}>
       <p>A job of its own scores the checkpoint in DINOv2's features. Papers take 50,000 samples, for which a CPU needs hours.</p>
-      <${Field} label="Checkpoint">
-        <${Select} value=${step} options=${checkpoints.map((it) => [it.step, named(it)]).reverse()}
-          onPick=${(text) => setStep(Number(text))} />
-      <//>
+      <${AnyCheckpoint} checkpoints=${checkpoints} step=${step} onPick=${setStep} />
       <${Field} label="Samples"><input name="n" type="number" min="10" required defaultValue="50000" /><//>
       <${Field} label="DINOv2 model">
         <input name="features" placeholder=${own?.dataset ? "the job's own" : (own ?? "facebook/dinov2-small")} />
@@ -150,10 +153,7 @@ export function Download({ job, checkpoints, shown, onClose }) {
   }
   return html`
     <${Dialog} title="Download" act=${download} onClose=${onClose}>
-      <${Field} label="Checkpoint">
-        <${Select} value=${step} options=${checkpoints.map((it) => [it.step, named(it)]).reverse()}
-          onPick=${(text) => setStep(Number(text))} />
-      <//>
+      <${AnyCheckpoint} checkpoints=${checkpoints} step=${step} onPick=${setStep} />
       <${Field} label="File"><${Select} value=${name} options=${[...names, ...exports]} onPick=${setName} /><//>
     <//>`;
 }
