@@ -93,6 +93,20 @@ def open_ledger(
     return spec.model_copy(update={"privacy": privacy.model_copy(update=settled)}), ledger
 
 
+def spent_together(ledger: Ledger, jobs: int) -> tuple[float, float]:
+    """Returns the ε and δ of that many jobs with this ledger, if each uses all its steps.
+
+    What they inherit is spent once, but each that finds its table's columns pays for that.
+    """
+    discoveries = jobs if ledger.may_discover else 1
+    total = ledger.model_copy(deep=True)
+    total.interval *= math.sqrt(jobs)  # a coarser grid keeps it quick, and can only overstate ε
+    for spend in total.earlier:
+        spend.steps *= discoveries
+    set_aside = discoveries * ledger.discovery.delta if ledger.discovery else 0
+    return Accountant(total).epsilon(jobs * ledger.allowed_steps), ledger.delta + set_aside
+
+
 def _max_batch_size(examples: int, rate: float, delta: float, updates: int) -> int:
     """Returns a batch size that is exceeded so seldom that truncation costs almost no privacy.
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from .resources import Score
 
@@ -64,6 +64,24 @@ _DIAGNOSTIC = ("eval/critic_gap", "eval/critic_overfit")
 
 def best_order(metric: str) -> Literal["lowest", "highest"]:
     return "highest" if metric.removesuffix("_dinov2").endswith(_HIGHER_IS_BETTER) else "lowest"
+
+
+class Goal(NamedTuple):
+    """A metric, and which of its values is the best."""
+
+    metric: str
+    order: Literal["lowest", "highest"]
+    ideal: float | None
+
+    @classmethod
+    def of(cls, metric: str, order: Literal["lowest", "highest"] | None = None) -> "Goal":
+        return cls(metric, order or best_order(metric), None if order else IDEALS.get(metric))
+
+    def badness(self, value: float) -> float:
+        """Returns a number that is lower for a better value."""
+        if self.ideal is not None:
+            return distance_from(self.ideal, value)
+        return -value if self.order == "highest" else value
 
 
 def distance_from(ideal: float, value: float) -> float:

@@ -43,10 +43,7 @@ class Uploader:
         return dataset
 
     def spec(self, spec: SpecSource, data: Any = None) -> Mapping[str, Any]:
-        if isinstance(spec, Mapping):
-            document = anchored(dict(spec), Path())
-        else:
-            document = anchored(read_document(Path(spec)), Path(spec).parent)
+        document = _read(spec)
 
         def uploaded(field: str, path: str) -> dict[str, str]:
             parse_spec(document)  # so that a mistake is found before a long upload
@@ -63,3 +60,19 @@ class Uploader:
             ids = [self.upload(Path(path), field).id for path in sweep.pop(field)]
             sweep[field.replace("path", "dataset")] = ids
         return {"spec": self.spec(spec, data), "sweep": sweep}
+
+    def search(
+        self, spec: SpecSource, settings: Mapping[str, Any], data: Any = None
+    ) -> dict[str, Any]:
+        """Those of the `settings` that are not None replace what the spec has under `search`."""
+        document = _read(spec)
+        written = document.pop("search", None) or {}
+        given = {field: value for field, value in settings.items() if value is not None}
+        search = written | given if isinstance(written, dict) else written
+        return {"spec": self.spec(document, data), "search": search}
+
+
+def _read(spec: SpecSource) -> dict[str, Any]:
+    if isinstance(spec, Mapping):
+        return anchored(dict(spec), Path())
+    return anchored(read_document(Path(spec)), Path(spec).parent)

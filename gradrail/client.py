@@ -13,13 +13,13 @@ from typing import Any, Literal, Self, overload
 from ._connection import PAGE_SIZE, POLL_SECONDS, Connection, Waiting, job_path, segment
 from ._files import make_folder
 from ._frames import pandas
+from ._group_client import GroupClient
 from ._http import DEFAULT_URL, is_transient
 from ._inference import Model, Place
 from ._notebook import card, showing_progress
 from ._protocol import IMAGE_SCORES_FILE, WorkerConfig, result_files
 from ._requests import no_checkpoint
 from ._spec import forked
-from ._spec.sweeps import Grid
 from ._spec.uploads import CODE_FILE, uploads_of
 from ._submitting import SpecSource as SpecSource
 from ._submitting import Uploader
@@ -30,12 +30,10 @@ from .resources import (
     Alert,
     Bucket,
     Checkpoint,
-    Comparison,
     DataPreview,
     Dataset,
     Diagnosis,
     FileInfo,
-    Group,
     Identity,
     ImageScores,
     Job,
@@ -56,7 +54,7 @@ PathLike = str | os.PathLike[str]
 StepRef = int | Literal["best"] | None
 
 
-class Client:
+class Client(GroupClient):
     """Talks to one server. A job is named by its id or by a `Job`.
 
     `url` and `token` default to `GRADRAIL_URL` and `GRADRAIL_TOKEN`. Every method raises
@@ -97,41 +95,6 @@ class Client:
         body = Uploader(self._server, progress).spec(spec, data)
         answer = self._server.create("/jobs", body, idempotency_key)
         return self._shown(Job.model_validate_json(answer.content))
-
-    def sweep(
-        self,
-        spec: SpecSource,
-        grid: Grid,
-        *,
-        data: Any = None,
-        idempotency_key: str | None = None,
-        progress: Progress | None = None,
-    ) -> Group:
-        """Queues a job for each combination in a grid such as `{"seed": [0, 1]}`.
-
-        If any of them is refused, none is queued.
-        """
-        body = Uploader(self._server, progress).sweep(spec, grid, data)
-        answer = self._server.create("/groups", body, idempotency_key)
-        group = Group.model_validate_json(answer.content)
-        return Group(id=group.id, jobs=[*map(self._shown, group.jobs)])
-
-    def validate_sweep(
-        self, spec: SpecSource, grid: Grid, *, data: Any = None, progress: Progress | None = None
-    ) -> builtins.list[dict[str, Any]]:
-        body = Uploader(self._server, progress).sweep(spec, grid, data)
-        return [*self._server.send("POST", "/groups", body, dry_run=True).json()]
-
-    def compare(
-        self,
-        *jobs: JobRef | Group,
-        metric: str | None = None,
-        order: Literal["lowest", "highest"] | None = None,
-    ) -> Comparison:
-        """Ranks jobs, and the jobs of groups, by a metric. The default is the task's own score."""
-        ids = [job if isinstance(job, str) else job.id for job in jobs]
-        answer = self._server.send("GET", "/comparison", job=ids, metric=metric, order=order)
-        return Comparison.model_validate_json(answer.content)
 
     def validate(
         self, spec: SpecSource, *, data: Any = None, progress: Progress | None = None
@@ -241,6 +204,23 @@ class Client:
         parent = self.show(job)
         spec = forked(parent.id, parent.spec, parent.submitted_spec, changes or {}, step)
         return self.submit(spec, progress=progress)
+
+    def extend(
+        self,
+        job: JobRef,
+        steps: int,
+        changes: Mapping[str, Any] | None = None,
+        *,
+        idempotency_key: str | None = None,
+    ) -> Job:
+        """Trains a finished job for `steps` more, as a new job that goes on where it ended.
+
+        `changes` are tunable fields, `name`, `publish_as`, `targets`, `early_stopping` or, to give
+        a private job the budget for it, `privacy.epsilon`.
+        """
+        body = {"steps": steps, "changes": changes or {}}
+        answer = self._server.create(f"{job_path(job)}/extensions", body, idempotency_key)
+        return self._shown(Job.model_validate_json(answer.content))
 
     def evaluate(
         self,

@@ -10,6 +10,7 @@ from . import history, orphan_files, webhooks
 from .context import Service
 from .queue import upkeep
 from .requests import answers
+from .search.running import advance_all
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +38,7 @@ def running(service: Service) -> Iterator[None]:
     stop = threading.Event()
     _repeat(partial(_tidy, service), stop, _TIDYING_SECONDS)
     _repeat(partial(history.poll_new_events, service), stop)
-    sweeper = _repeat(_Sweeper(service), stop)
+    joined = [_repeat(task, stop) for task in (_Sweeper(service), partial(advance_all, service))]
     with ExitStack() as stack:
         # This thread is not joined: a call that is cut short is made again after a restart.
         if service.webhook_url:
@@ -47,7 +48,8 @@ def running(service: Service) -> Iterator[None]:
             yield
         finally:
             stop.set()
-            sweeper.join()
+            for thread in joined:
+                thread.join()
 
 
 def _tidy(service: Service) -> None:

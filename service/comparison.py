@@ -1,13 +1,12 @@
 """Ranks jobs by one metric, beside the fields in which their specs differ."""
 
-import math
 from collections.abc import Sequence
 from typing import Literal
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from gradrail._metrics import IDEALS, best_order, distance_from
+from gradrail._metrics import Goal
 from gradrail._spec import parse_spec
 from gradrail._spec.base import suggest
 from gradrail._spec.documents import leaves
@@ -16,11 +15,10 @@ from gradrail._spec.sweeps import MAX_GROUP_JOBS, is_group
 from gradrail.errors import SpecError
 from gradrail.resources import Comparison, Standing
 
-from . import charts, views
+from . import scores, views
 from .context import Service, find_job
-from .queue import targets
 from .refusals import NotFound
-from .storage.tables import JobRow
+from .storage.tables import JobRow, SearchRow
 
 Order = Literal["lowest", "highest"]
 _FEATURE_DISTANCE = "eval/fd_dinov2"
@@ -33,38 +31,43 @@ def compare(
     metric: str | None,
     order: Order | None,
     skip_missing: bool = False,
+    at: scores.At | None = None,
 ) -> Comparison:
     with service.database.reading() as session:
-        members = {given: _members(session, given, skip_missing) for given in ids}
+        members = {given: members_of(session, given, skip_missing) for given in ids}
         if not (rows := list(dict.fromkeys(row for own in members.values() for row in own))):
             raise NotFound("None of these jobs exists any more.")
         if len(rows) > MAX_GROUP_JOBS:
             raise SpecError.at("job", f"names more than the limit of {MAX_GROUP_JOBS} jobs.")
-        metric = _resolve_metric(rows, metric)
-        values = [_value(session, row, metric) for row in rows]
+        # A search's trials are ranked as the search ranks them, unless more is asked for.
+        if len(ids) == 1 and (search := session.get(SearchRow, ids[0])):
+            plan, at = search.plan, at or search.plan["at"]
+            if metric is None:
+                metric, order = (
+                    plan["metric"],
+                    order or (plan["order"] if plan["ideal"] is None else None),
+                )
+        goal, at = Goal.of(resolve_metric(rows, metric), order), at or "last"
+        values = [scores.measure(session, row, goal, at) for row in rows]
         jobs = views.describe(service, session, rows)
     specs = [dict(leaves(parse_spec(job.spec).model_dump(mode="json"))) for job in jobs]
     fields = dict.fromkeys(field for spec in specs for field in spec if field != "name")
     differing = [f for f in fields if any(spec.get(f) != specs[0].get(f) for spec in specs)]
     items = [
-        Standing(job=job, value=value, settings={field: spec.get(field) for field in differing})
-        for job, value, spec in zip(jobs, values, specs, strict=True)
+        Standing(
+            job=job,
+            value=found and found.value,
+            step=found and found.step,
+            settings={field: spec.get(field) for field in differing},
+        )
+        for job, found, spec in zip(jobs, values, specs, strict=True)
     ]
-    ideal, order = None if order else IDEALS.get(metric), order or best_order(metric)
-
-    def badness(value: float) -> float:
-        if ideal is not None:
-            return distance_from(ideal, value)
-        return -value if order == "highest" else value
-
-    items.sort(key=lambda it: (it.value is None, badness(it.value or 0)))
+    items.sort(key=lambda it: (it.value is None, goal.badness(it.value or 0)))
     missing = [given for given, own in members.items() if not own]
-    return Comparison(
-        metric=metric, order=order, ideal=ideal, missing=missing, fields=differing, items=items
-    )
+    return Comparison(**goal._asdict(), at=at, missing=missing, fields=differing, items=items)
 
 
-def _members(session: Session, given: str, skip_missing: bool) -> list[JobRow]:
+def members_of(session: Session, given: str, skip_missing: bool = False) -> list[JobRow]:
     try:
         if not is_group(given):
             return [find_job(session, given)]
@@ -79,7 +82,7 @@ def _members(session: Session, given: str, skip_missing: bool) -> list[JobRow]:
         raise
 
 
-def _resolve_metric(rows: list[JobRow], metric: str | None) -> str:
+def resolve_metric(rows: list[JobRow], metric: str | None) -> str:
     names = [name for row in rows for name in (*parse_spec(row.spec).metric_names(), *row.latest)]
     if metric is None and all(_FEATURE_DISTANCE in row.latest for row in rows):
         return _FEATURE_DISTANCE
@@ -89,20 +92,3 @@ def _resolve_metric(rows: list[JobRow], metric: str | None) -> str:
         remedy = suggest(metric, [*names, "device_hours"])
         raise SpecError.at("metric", f"{show(metric)} is not measured by these jobs. {remedy}")
     return metric
-
-
-def _value(session: Session, job: JobRow, metric: str) -> float | None:
-    """Returns the metric's value at the job's result, or at its latest step if it has no result.
-
-    It is measured as a target is. A missing or non-finite value gives None, and is not ranked.
-    """
-    step = job.result["step"] if job.result else job.step
-    value = targets.values(session, job, step, [metric])[metric]
-    # Fall back to the most recent evaluation.
-    if value is None and metric.startswith("eval/"):
-        step = parse_spec(job.spec).last_evaluation(step)
-        window = charts.Window(max(step - 1, 0), step, [metric])
-        value = next(
-            (b.get(metric, {}).get("mean") for b in charts.current(session, job, 1, window)), None
-        )
-    return value if value is not None and math.isfinite(value) else None

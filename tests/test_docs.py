@@ -7,6 +7,7 @@ import pytest
 from docs import spec_reference
 from gradrail._spec import parse_spec
 from gradrail._spec.documents import load_document
+from gradrail._spec.search import Search
 from gradrail.service.queue.recovery import Interruption
 from gradrail.trainer.loop.judge import LearningAlert
 
@@ -21,7 +22,8 @@ def test_the_spec_reference_is_up_to_date():
 def test_every_spec_in_the_docs_is_valid():
     blocks = [b for page in PAGES for b in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S)]
     minimal = {"task": "wgan", "data": {"builtin": "digits"}}
-    assert [parse_spec(minimal | load_document(b.encode(), is_json=False)) for b in blocks]
+    specs = [minimal | load_document(block.encode(), is_json=False) for block in blocks]
+    assert [(Search(**spec.pop("search", {})), parse_spec(spec)) for spec in specs]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -100,11 +100,19 @@ def augmentation(bench: Bench) -> None:
     training = saved(bench, "training", np.delete(images, np.s_[::5], axis=0))
     held_out = {"path": str(saved(bench, "held-out", images[::5]))}
     evaluation = {"every": 10**6, "features": SMALL, "feature_samples": 200, "data": held_out}
-    spec = merge(written_by_init(bench, training), {"eval": evaluation, "steps": 3000})
-    for method in ("none", "diffaugment", "adaptive"):
-        jobs = [bench.run(f"{method}-{n}", spec | {"augment": method, "seed": n}) for n in range(3)]
-        means[method] = np.mean([job.latest["eval/kd_dinov2"] for job in jobs])
-        print(f"{method}: {means[method]:.2f}, {means[method] / means['none']:.0%} of none's")
+    spec = merge(written_by_init(bench, training), {"eval": evaluation, "steps": 7000})
+    second = bench.cluster.start_worker()  # such small networks gain nothing from a second core
+    grid = {"augment": ["none", "diffaugment", "adaptive"], "seed": range(3)}
+    jobs = [*map(bench.client.wait, bench.client.sweep(spec, grid).jobs)]
+    second.terminate()
+    for method in grid["augment"]:
+        own = [job.latest for job in jobs if job.spec["augment"] == method]
+        means[method] = np.mean(distances := [it["eval/kd_dinov2"] for it in own])
+        print(
+            f"{method}: {np.round(distances, 1)}, {means[method] / means['none']:.0%} of none's.",
+            f"The critic's overfitting: {np.mean([it['eval/critic_overfit'] for it in own]):.2f}.",
+            f"Strength: {np.mean([it.get('augment/strength', np.nan) for it in own]):.2f}.",
+        )
     bench.expect(min(means.values()) <= 0.75 * means["none"], "augmentation saves a quarter")
 
 

@@ -16,7 +16,7 @@ from gradrail.resources import Comparison
 from .options import LOCAL_SERVER, JobId, Json, Server, Step, step_number
 from .terminal import say, say_json, say_table, tell
 
-Ids = Annotated[str, Parameter(help="Ids of jobs, or of sweeps.")]
+Ids = Annotated[str, Parameter(help="Ids of jobs, searches or sweeps.")]
 
 
 def compare(
@@ -28,24 +28,30 @@ def compare(
         Literal["lowest", "highest"] | None,
         Parameter(help="Which is best. Left out: by the metric."),
     ] = None,
+    at: Annotated[
+        Literal["best", "last"] | None,
+        Parameter(help="Which evaluation counts. Left out: the last, or a search's own choice."),
+    ] = None,
     json: Json = False,
     server: Server = LOCAL_SERVER,
 ) -> None:
     """Rank jobs by a metric, beside the settings in which they differ."""
     _require_some(jobs)
-    say_comparison(server.client().compare(*jobs, metric=metric, order=order), json)
+    say_comparison(server.client().compare(*jobs, metric=metric, order=order, at=at), json)
 
 
 def say_comparison(found: Comparison, as_json: bool) -> None:
     if as_json:
         say_json(found)
         return
+    is_best = found.at == "best"
     rows = [
         [
             None if it.value is None else rank,
             it.job.id,
             it.job.name,
             "not measured" if it.value is None else f"{it.value:.4g}",
+            *[it.step] * is_best,
             *it.settings.values(),
             it.job.state,
             f"{it.job.step}/{it.job.spec['steps']}",
@@ -53,8 +59,8 @@ def say_comparison(found: Comparison, as_json: bool) -> None:
         for rank, it in enumerate(found.items, start=1)
     ]
     best = found.order if found.ideal is None else f"nearest to {found.ideal:g}"
-    metric = f"{found.metric} ({best} first)"
-    say_table(["RANK", "ID", "NAME", metric, *found.fields, "STATE", "STEP"], rows)
+    metric = [f"{found.metric} ({best} first)", *["BEST AT"] * is_best]
+    say_table(["RANK", "ID", "NAME", *metric, *found.fields, "STATE", "STEP"], rows)
 
 
 def evaluate(
@@ -134,7 +140,9 @@ def tensorboard(
 
 def _require_some(jobs: tuple[str, ...]) -> None:
     if not jobs:
-        raise SpecError.at("", "Name one or more jobs, or a sweep. `gradrail list` shows the ids.")
+        raise SpecError.at(
+            "", "Name one or more jobs, or a search or sweep. `gradrail list` shows the ids."
+        )
 
 
 COMMANDS: dict[str, Callable[..., object]] = {

@@ -11,10 +11,11 @@ from pydantic_core import from_json
 
 from gradrail import Client, GradrailError, Job, SpecError
 from gradrail._protocol import CONFUSION_FILE
+from gradrail._spec.sweeps import is_group
 from gradrail.resources import JobState, Step, Worker
 
-from . import options
-from .options import LOCAL_SERVER, JobId, Json, Server, Strict
+from . import options, searching
+from .options import LOCAL_SERVER, JobId, JobOrGroupId, Json, Server, Strict
 from .progress import exit_code, follow, summary
 from .terminal import local_time, say, say_alert, say_json, say_table, verdict_of
 
@@ -23,10 +24,19 @@ _EXPORTS = {"savedmodel": "saved_model", "onnx": "model.onnx"}
 
 
 def watch(
-    job: JobId, /, *, strict: Strict = False, json: Json = False, server: Server = LOCAL_SERVER
+    job: JobOrGroupId,
+    /,
+    *,
+    strict: Strict = False,
+    json: Json = False,
+    server: Server = LOCAL_SERVER,
 ) -> int:
-    """Follow a job until it ends. Exits 0 only if it succeeded."""
+    """Follow a job until it ends. Exits 0 only if it succeeded, or a group found a best job."""
     client = server.client()
+    if is_group(job):
+        group = searching.follow_group(client, job, json)
+        best = (it for it in group.jobs if it.id == group.best)
+        return searching.exit_code(group) or exit_code(next(best), strict=strict)
     return exit_code(follow(client, client.show(job), json), strict=strict)
 
 
@@ -34,9 +44,9 @@ def list_jobs(
     *,
     state: Annotated[JobState | None, Parameter(help="Only jobs in this state.")] = None,
     name: Annotated[str | None, Parameter(help="Only jobs of this name.")] = None,
-    group: Annotated[str | None, Parameter(help="Only the jobs of this sweep.")] = None,
+    group: Annotated[str | None, Parameter(help="Only the jobs of this search or sweep.")] = None,
     search: Annotated[
-        str | None, Parameter(help="Only jobs with this in their name, id or sweep's id.")
+        str | None, Parameter(help="Only jobs with this in their name, id or group's id.")
     ] = None,
     limit: Annotated[
         int, Parameter(help="The most jobs to show.", validator=validators.Number(gte=1))
@@ -66,9 +76,12 @@ def list_jobs(
     )
 
 
-def show(job: JobId, /, *, json: Json = False, server: Server = LOCAL_SERVER) -> None:
-    """Show a job's state, verdict, latest metrics, checkpoints and alerts."""
+def show(job: JobOrGroupId, /, *, json: Json = False, server: Server = LOCAL_SERVER) -> None:
+    """Show a job's state, verdict, latest metrics, checkpoints and alerts, or a group's jobs."""
     client = server.client()
+    if is_group(job):
+        searching.say_group(client, client.group(job), json)
+        return
     found = client.show(job)
     if json:
         say_json(found)
@@ -103,7 +116,9 @@ def show(job: JobId, /, *, json: Json = False, server: Server = LOCAL_SERVER) ->
             found.epsilon_spent or 0, **privacy
         ),
         "code digest": (found.spec.get("code") or {}).get("dataset"),
-        "forked from": "{job}, step {step}".format(**origin) if origin else None,
+        "extends" if found.extends else "forked from": "{job}, step {step}".format(**origin)
+        if origin
+        else None,
         "overrides": ", ".join(f"{k}={v}" for k, v in found.overrides.items()) or None,
         "checkpoints": ", ".join(steps) or None,
         "result": found.result and f"step {found.result.step}: {', '.join(found.result.files)}",

@@ -47,6 +47,7 @@ class Running:
 
 LOCAL_SERVER, ANYWHERE = Server(), Running()
 JobId = Annotated[str, Parameter(help="The job's id.")]
+JobOrGroupId = Annotated[str, Parameter(help="The id of a job, or of a search or sweep.")]
 SpecFile = Annotated[Path, Parameter(help="The job spec, in YAML or JSON.")]
 Json = Annotated[bool, Parameter(help="Print JSON.")]
 Strict = Annotated[

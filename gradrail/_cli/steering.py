@@ -7,8 +7,10 @@ from cyclopts import Parameter
 
 from gradrail import SpecError
 from gradrail._spec.documents import parse_assignments
+from gradrail._spec.sweeps import is_group
 
-from .options import LOCAL_SERVER, Assignments, JobId, Json, Server
+from .options import LOCAL_SERVER, Assignments, JobId, JobOrGroupId, Json, Server
+from .searching import say_group
 from .terminal import say, say_job
 
 ToStep = Annotated[
@@ -18,10 +20,21 @@ ToStep = Annotated[
 
 
 def cancel(
-    job: JobId, /, *, to_step: ToStep = None, json: Json = False, server: Server = LOCAL_SERVER
+    job: JobOrGroupId,
+    /,
+    *,
+    to_step: ToStep = None,
+    json: Json = False,
+    server: Server = LOCAL_SERVER,
 ) -> None:
-    """Stop a job, and make a healthy checkpoint its result."""
-    say_job(server.client().cancel(job, to_step=to_step), json)
+    """Stop a job, and make a healthy checkpoint its result. Or stop a whole search or sweep."""
+    client = server.client()
+    if not is_group(job):
+        say_job(client.cancel(job, to_step=to_step), json)
+    elif to_step is None:
+        say_group(client, client.cancel_group(job), json)
+    else:
+        raise SpecError.at("--to-step", "is for one job, and not for a search or sweep.")
 
 
 def pause(job: JobId, /, *, json: Json = False, server: Server = LOCAL_SERVER) -> None:

@@ -16,8 +16,9 @@ from .analysing import say_comparison
 from .data import upload_progress
 from .options import LOCAL_SERVER, Assignments, JobId, Json, Server, SpecFile, load_spec
 from .progress import exit_code, follow
+from .searching import search
 from .starting import init
-from .terminal import say, say_json, tell
+from .terminal import STUCK, say, say_json, tell
 
 Watch = Annotated[bool, Parameter(help="Then follow the job, as `watch` does.")]
 StrictWatch = Annotated[bool, Parameter(help="Then follow the job, as `watch --strict` does.")]
@@ -87,6 +88,23 @@ def fork(
     return _report_job(client, forked, watch or strict, json, strict)
 
 
+def extend(
+    job: JobId,
+    /,
+    *,
+    steps: Annotated[int, Parameter(help="How many steps to add.")],
+    assignments: Assignments = None,
+    watch: Watch = False,
+    strict: StrictWatch = False,
+    json: Json = False,
+    server: Server = LOCAL_SERVER,
+) -> int:
+    """Train a finished job on, as a new job that goes on from its last healthy checkpoint."""
+    client = server.client()
+    extended = client.extend(job, steps, parse_assignments(assignments or []))
+    return _report_job(client, extended, watch or strict, json, strict)
+
+
 def _report_job(client: Client, job: Job, watch: bool, as_json: bool, strict: bool) -> int:
     if as_json:
         say_json(job)
@@ -95,7 +113,7 @@ def _report_job(client: Client, job: Job, watch: bool, as_json: bool, strict: bo
     if watch:
         return exit_code(follow(client, job, as_json), strict=strict)
     _warn(_size_warnings(client, job))
-    if job.reason_code in ("no_worker", "no_matching_worker", "workers_unwell") and not as_json:
+    if job.reason_code in STUCK and not as_json:
         tell(f"Waiting: {job.reason}")
     return 0
 
@@ -124,4 +142,6 @@ def _warn(warnings: Iterable[str]) -> None:
         tell(f"Warning: {warning}", "yellow")
 
 
-COMMANDS: dict[str, Callable[..., object]] = {"init": init, "submit": submit, "fork": fork}
+COMMANDS: dict[str, Callable[..., object]] = {
+    command.__name__: command for command in (init, submit, search, fork, extend)
+}

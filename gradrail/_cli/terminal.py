@@ -17,6 +17,8 @@ from gradrail.resources import DataPreview
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _SEVERITY_STYLES = {"critical": "bold red", "warning": "yellow"}
 _VERDICT_STYLES = {"good": "green", "doubtful": "yellow", "ruined": "bold red"}
+# A queued job with one of these reason codes waits until someone acts.
+STUCK = ("no_worker", "no_matching_worker", "workers_unwell")
 STATE_STYLES = {"succeeded": "green", "failed": "red", "running": "cyan", "paused": "yellow"}
 
 

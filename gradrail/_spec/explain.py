@@ -131,6 +131,9 @@ _OTHER_NAMES = {
     "lora_alpha": "alpha",
     "lora_dropout": "dropout",
     "target_modules": "targets",
+    "n_trials": "trials",
+    "n_jobs": "parallel",
+    "direction": "order",
 }
 _EXAMPLES = {
     "data": "data: {builtin: digits}",
@@ -154,7 +157,7 @@ def _locate(
             owner = held[0]
             field = owner.model_fields.get(part)
             held = sections(field.annotation) if field else []
-        is_key = part in ("targets", "columns") and not is_key
+        is_key = part in ("targets", "columns", "space") and not is_key
     return path, owner, held
 
 
@@ -164,6 +167,8 @@ def _where_it_belongs(name: str, owner: type[Section], root: type[Section]) -> s
     if "." in name:
         parent, _, child = name.partition(".")
         return f"Write a path as nested mappings: {{{show(parent)}: {{{show(child)}: ...}}}}."
+    if name == "search":
+        return "Start a search with `gradrail search`, or post it beside `spec` to /groups."
     if (usual := _OTHER_NAMES.get(name.lower())) in owner.model_fields:
         return f"Did you mean `{usual}`?"
     name = usual or name

@@ -16,6 +16,7 @@ from .uploads import Code, EvalData
 Accelerator = Literal["cpu", "gpu", "tpu"]
 EngineName = Literal["tensorflow", "jax"]
 COLUMN_METRIC = "eval/column/"
+MAX_PATIENCE = 1_000_000
 
 
 class Resources(Section):
@@ -94,7 +95,7 @@ class Evaluation(Section):
 class EarlyStopping(Section):
     """Ends the job once it has stopped improving, with its best checkpoint as the result."""
 
-    patience: Annotated[int, Field(ge=1, le=1_000_000), NUMERIC] = 3
+    patience: Annotated[int, Field(ge=1, le=MAX_PATIENCE), NUMERIC] = 3
     """How many evaluations in a row must be no better than the best."""
 
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field, TypeAdapter
+from pydantic import BeforeValidator, Field, TypeAdapter
 
 from .base import NUMERIC, Decay, NonNegative, Positive, Section, StepNumber, choice, variant_of
 
@@ -147,6 +147,12 @@ class Adaptive(_Clipping):
     """The largest ratio of a unit's gradient norm to its weight norm. Tunable."""
 
 
+def _with_implied_method(value: Any) -> Any:
+    """A `percentile` alone changes that of the default method."""
+    has_percentile = isinstance(value, dict) and "percentile" in value
+    return {"method": "percentile", **value} if has_percentile else value
+
+
 Optimizer = Annotated[
     Adam | AdamW | RMSprop | SGD, Field(discriminator="name"), variant_of("name", "adam")
 ]
@@ -154,6 +160,7 @@ Clipping = Annotated[
     NoClipping | GlobalNorm | TensorNorm | Value | Percentile | ZScore | Adaptive,
     Field(discriminator="method"),
     variant_of("method", "global_norm"),
+    BeforeValidator(_with_implied_method),  # the last of these runs first
 ]
 _ADAPTERS: dict[str, TypeAdapter[Any]] = {
     "optimizer": TypeAdapter(Optimizer),

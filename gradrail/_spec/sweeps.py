@@ -3,11 +3,13 @@
 import itertools
 import math
 import re
+import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import reduce
 from typing import Any
 
-from gradrail.errors import SpecError
+from gradrail.errors import FieldProblem, SpecError
 
 from . import revise
 from .documents import TEXT_FIELDS, Document, parse_assignments
@@ -17,6 +19,10 @@ from .extent import MAX_DEPTH
 Grid = Mapping[str, Sequence[Any]]
 MAX_GROUP_JOBS = 256
 GROUP_PATTERN = r"^g[0-9a-f]{12}$"
+
+
+def new_group_id() -> str:
+    return f"g{secrets.token_hex(6)}"
 
 
 def is_group(identity: str) -> bool:
@@ -44,7 +50,26 @@ def expand(document: Mapping[str, Any], grid: Grid) -> Iterator[tuple[Document, 
     _check(grid)
     for values in itertools.product(*grid.values()):
         choices = dict(zip(grid, values, strict=True))
-        yield choices, reduce(revise, ({k: v} for k, v in choices.items()), dict(document))
+        yield choices, with_settings(document, choices)
+
+
+def with_settings(document: Mapping[str, Any], settings: Mapping[str, Any]) -> Document:
+    """Returns the spec with these values, which are given by dotted path."""
+    return reduce(revise, ({field: value} for field, value in settings.items()), dict(document))
+
+
+def in_words(settings: Mapping[str, Any]) -> str:
+    return ", ".join(f"{field}={show(value)}" for field, value in settings.items())
+
+
+@contextmanager
+def blaming(field: str, settings: Mapping[str, Any]) -> Iterator[None]:
+    """Adds to a `SpecError` the settings with which it arose."""
+    try:
+        yield
+    except SpecError as error:
+        note = f"that is with {in_words(settings)}. Nothing is queued."
+        raise SpecError([*error.problems, FieldProblem(field=field, message=note)]) from None
 
 
 def _check(grid: Grid) -> None:
@@ -52,10 +77,14 @@ def _check(grid: Grid) -> None:
         limit = f"more than the limit of {MAX_GROUP_JOBS}"
         raise SpecError.at("sweep", f"makes {count:,} jobs, {limit}. Use fewer values.")
     for field, values in grid.items():
-        if not all(keys := field.split(".")) or len(keys) > MAX_DEPTH:
-            raise SpecError.at("sweep", f"{show(field)} is not a field, such as lipschitz.weight.")
+        check_path("sweep", field)
         if not values:
             raise SpecError.at("sweep", f"{show(field)} has no values. Give one or more.")
         if repeated := [value for place, value in enumerate(values) if value in values[:place]]:
             remedy = "Give each once, with a point in decimals. To repeat a job, sweep `seed`."
             raise SpecError.at("sweep", f"{show(field)} has {show(repeated[0])} twice. {remedy}")
+
+
+def check_path(given_in: str, field: str) -> None:
+    if not all(keys := field.split(".")) or len(keys) > MAX_DEPTH:
+        raise SpecError.at(given_in, f"{show(field)} is not a field, such as lipschitz.weight.")

@@ -17,6 +17,10 @@ _TUNABLE = re.compile(
 )
 
 
+def is_tunable(path: str) -> bool:
+    return bool(_TUNABLE.fullmatch(path))
+
+
 def tuned(spec: Spec, patch: Mapping[str, Any]) -> Spec:
     """Returns `spec` with a merge patch applied. Raises if a changed field is not tunable."""
     document, patch = spec.model_dump(mode="json"), nested(patch)
@@ -39,7 +43,7 @@ def _refuse_fixed(changes: Iterable[tuple[str, Any]]) -> None:
             "`priority` can be tuned.",
         )
         for path, value in changes
-        if not _TUNABLE.fullmatch(path)
+        if not is_tunable(path)
     ]
     if problems:
         raise SpecError(problems[:MAX_PROBLEMS])

@@ -34,13 +34,13 @@ def succeed(tx: Transaction, job: JobRow, code: str, reason: str) -> None:
         done = (
             f"The result is kept, but not published as `{name}`" if name else "The result is kept"
         )
-        advice = "Fork the job to train on, or change the target."
+        advice = "Extend the job to train on, or change the target."
         journal.alert(tx, job, "target_missed", "warning", f"{miss}. {done}. {advice}")
     if missed:
         reason += f" It missed {len(missed)} of {len(measured)} targets."
     if job.verdict and job.verdict["status"] == "ruined":
         reason += f" The model is ruined{f', and is not published as `{name}`' if name else ''}."
-    elif not missed:
+    elif not (missed or job.trial):  # a search publishes its best trial when it finishes
         job.published_as = name
     states.move(tx, job, "succeeded", code, reason)
 
@@ -55,6 +55,12 @@ def fail(tx: Transaction, job: JobRow, code: str, reason: str) -> None:
         message = "It diverged before any healthy checkpoint, so its result is untrained."
         job.verdict = Verdict(status="ruined", message=message, step=0).model_dump()
     states.move(tx, job, "failed", code, reason)
+
+
+def prune(tx: Transaction, job: JobRow, reason: str) -> None:
+    """Cancels a running trial. Its steps are not rewound, since they show why it was stopped."""
+    record_result(tx, job, restore_furthest_checkpoint(tx, job))
+    states.move(tx, job, "cancelling", "pruned", reason)
 
 
 def restore_furthest_checkpoint(tx: Transaction, job: JobRow) -> CheckpointRow | None:

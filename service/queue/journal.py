@@ -6,7 +6,7 @@ Entries are numbered under the job's row lock, so they commit in order and no re
 import zlib
 from collections.abc import Sequence
 
-from sqlalchemy import delete, insert, select, update
+from sqlalchemy import delete, func, insert, literal, select, update
 
 from gradrail._protocol import Block
 from gradrail.events import PAYLOADS, Metrics, Payload, Rewind
@@ -16,7 +16,7 @@ from .. import webhooks
 from ..context import Transaction
 from ..event_buffers import Entry
 from ..storage import blocks, summaries
-from ..storage.tables import EventRow, JobRow, LayerSampleRow, LogLineRow, ReplayRow
+from ..storage.tables import EventRow, JobRow, LayerSampleRow, LogLineRow, ReplayRow, SummaryRow
 
 MAX_LOG_LINES = 500_000
 _TYPES = {payload: name for name, payload in PAYLOADS.items()}
@@ -111,6 +111,37 @@ def retrace(tx: Transaction, job: JobRow, step: int, as_of: int, reason: str) ->
     for block in reversed(found):
         record_steps(tx, job, block)
     return shared
+
+
+def copy_steps(tx: Transaction, parent: JobRow, job: JobRow, step: int) -> None:
+    """Begins a new job's log with its parent's current steps, up to that one.
+
+    The database copies them itself, because a long job has millions of blocks.
+    """
+    if not step:
+        return
+    theirs, live, own = EventRow.job == parent.number, EventRow.live_through, literal(job.number)
+    last = tx.session.scalar(select(func.min(live)).where(theirs, live >= step))
+    number = func.row_number().over(order_by=live)
+    kept = EventRow.type, EventRow.created_at, EventRow.body, live
+    rows = select(own, number, literal(0), *kept).where(theirs, live <= last)
+    tx.session.execute(insert(EventRow).from_select(["job", "number", "attempt", *kept], rows))
+    for table, end, *others in (
+        (SummaryRow, SummaryRow.last_step, SummaryRow.level, SummaryRow.body),
+        (LayerSampleRow, LayerSampleRow.step, LayerSampleRow.body),
+    ):
+        found = select(own, end, *others).where(table.job == parent.number, end <= step)
+        tx.session.execute(insert(table).from_select(["job", end, *others], found))
+
+    # A block into which the parent went back still holds the steps that were superseded.
+    rewinds = tx.session.scalars(select(EventRow.body).where(theirs, EventRow.type == "rewind"))
+    edges = {last, *(Rewind.model_validate_json(body).to_step for body in rewinds)}
+    cut = select(EventRow).where(EventRow.job == job.number, live.in_(edges)).order_by(live)
+    for row in tx.session.scalars(cut).all():
+        row.live_through = min(row.live_through or 0, step)
+        block = blocks.between(blocks.unpack(row.body), 0, row.live_through)
+        row.body, job.last_event = blocks.pack(block), row.number
+        job.step, job.latest = block.last_step, _as_json(blocks.steps(block)[-1])
 
 
 def storable(text: str) -> str:

@@ -30,6 +30,7 @@ from gradrail.resources import FileInfo
 from .. import datasets
 from ..context import Service, Transaction, find_job
 from ..refusals import Conflict, Forbidden, Gone
+from ..search import trials
 from ..storage.files import job_key
 from ..storage.tables import GangMemberRow, JobRow, WorkerRow
 from . import (
@@ -238,6 +239,8 @@ def _apply_message(tx: Transaction, job: JobRow, message: Message) -> None:
             budgets.charge(job, message)
             journal.record_steps(tx, job, message)
             job.stalls_at = tx.now + job.spec["guard"]["stall_seconds"]
+            if job.trial and (reason := trials.reason_to_prune(tx.session, job, message)):
+                endings.prune(tx, job, reason)
         case Raised():
             journal.record(tx, job, message.alert)
         case Diagnosed():
@@ -277,6 +280,9 @@ def _end_attempt(tx: Transaction, job: JobRow, ended: Ended) -> None:
             endings.succeed(tx, job, "budget_spent", reason)
         case "finished" | "stopped" if targets.is_out_of_hours(job) and job.stop_for != "pause":
             reason = f"Stopped at its `device_hours` limit, at step {job.step} of {steps}."
+            endings.succeed(tx, job, "budget_spent", reason)
+        case "stopped" if job.stop_for == "budget":
+            reason = f"Its search had used its device hours at step {job.step} of {steps}."
             endings.succeed(tx, job, "budget_spent", reason)
         case "finished":
             recovery.release(tx, job, "extended", "`steps` was raised just as the job finished.")

@@ -10,6 +10,7 @@ from gradrail.resources import FINISHED, NOT_JUDGED, JobState, Verdict
 
 from ..context import Transaction
 from ..refusals import Conflict
+from ..search import trials
 from ..storage.tables import GangMemberRow, JobRow
 from . import journal
 
@@ -25,6 +26,8 @@ TRANSITIONS: dict[JobState, set[JobState]] = {
     "cancelled": set(),
 }
 LEASED: tuple[JobState, ...] = ("running", "cancelling")
+# In these states a job's result is fixed.
+ENDING: frozenset[JobState] = FINISHED | {"cancelling"}
 
 
 def move(
@@ -54,6 +57,8 @@ def move(
     if state in FINISHED:
         job.finished_at = tx.now
         change.verdict = Verdict(**job.verdict) if job.verdict else NOT_JUDGED
+        if job.trial:
+            trials.settle(tx.session, job)
     journal.record(tx, job, change)
     fields = {
         "job": job.id,

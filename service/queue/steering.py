@@ -4,12 +4,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from sqlalchemy import select, sql
+
 from gradrail.resources import FINISHED
 
 from ..context import Service, Transaction
 from ..refusals import Conflict
 from ..storage.files import job_key
-from ..storage.tables import CheckpointRow, JobRow
+from ..storage.tables import CheckpointRow, JobRow, SearchRow
 from . import checkpoints, endings, journal, recovery, states, tunings
 
 MAX_ACTIONS = 1000
@@ -24,8 +26,14 @@ def _steering(
         before = job.last_event, job.stop_for, job.spec, job.published_as
         yield tx, job
         if before != (job.last_event, job.stop_for, job.spec, job.published_as):
-            done = {"action": action, "by": by, "at": tx.now, "detail": dict(detail)}
-            job.actions, job.updated_at = [*job.actions[1 - MAX_ACTIONS :], done], tx.now
+            _record(tx, job, action, by, detail)
+
+
+def _record(
+    tx: Transaction, job: JobRow, action: str, by: str | None, detail: Mapping[str, Any]
+) -> None:
+    done = {"action": action, "by": by, "at": tx.now, "detail": dict(detail)}
+    job.actions, job.updated_at = [*job.actions[1 - MAX_ACTIONS :], done], tx.now
 
 
 def cancel(
@@ -36,14 +44,32 @@ def cancel(
         if job.state in ("cancelling", "cancelled"):
             return
         _require_unfinished(job, "cancelled")
-        result = _restore_checkpoint(tx, job, to_step)
-        recovery.go_back(tx, job, result, "The job was cancelled.")
-        endings.record_result(tx, job, result)
-        reason = "It was cancelled before its first checkpoint, so it has no result."
-        if result:
-            tunings.drop_unused(job, result.step)
-            reason = f"It was cancelled, and its result is the checkpoint of step {result.step}."
-        states.move(tx, job, "cancelling" if job.worker_id else "cancelled", "cancelled", reason)
+        _cancel(tx, job, to_step)
+
+
+def cancel_with_group(tx: Transaction, job: JobRow, by: str | None) -> None:
+    _cancel(tx, job, None)
+    _record(tx, job, "cancel", by, {"group": job.group})
+
+
+def stop_for_budget(service: Service, job_id: str) -> None:
+    """Has a trial save its step and end, because its search has used its device hours."""
+    with service.changing(job_id) as (tx, job):
+        if job.state == "running":
+            job.stop_for = "budget"
+        elif job.state not in states.ENDING:
+            _cancel(tx, job, None)
+
+
+def _cancel(tx: Transaction, job: JobRow, to_step: int | None) -> None:
+    result = _restore_checkpoint(tx, job, to_step)
+    recovery.go_back(tx, job, result, "The job was cancelled.")
+    endings.record_result(tx, job, result)
+    reason = "It was cancelled before its first checkpoint, so it has no result."
+    if result:
+        tunings.drop_unused(job, result.step)
+        reason = f"It was cancelled, and its result is the checkpoint of step {result.step}."
+    states.move(tx, job, "cancelling" if job.worker_id else "cancelled", "cancelled", reason)
 
 
 def pause(service: Service, job_id: str, by: str | None = None) -> None:
@@ -83,6 +109,11 @@ def tune(service: Service, job_id: str, patch: Mapping[str, Any], by: str | None
     with _steering(service, job_id, "tune", by, change) as (tx, job):
         _require_unfinished(job, "tuned")
         change |= tunings.add(tx, job, patch)
+        if job.trial and change.keys() - {"priority", "resources"}:
+            raise Conflict(
+                f"Job {job.id} is a trial of search {job.group}, whose score must be that of its "
+                "settings. Only its priority and resources can be tuned. `fork` it instead."
+            )
 
 
 def withdraw(service: Service, job_id: str, by: str | None = None) -> None:
@@ -98,6 +129,12 @@ def delete(service: Service, job_id: str) -> None:
             raise Conflict(f"Job {job.id} is {job.state}. Cancel it, or let it finish, first.")
         tx.session.delete(job)
         tx.unwanted_files.append(job_key(job.id))
+        group = job.group if job.trial else None
+    if group:  # a search that has ended goes with its last job
+        with service.transaction() as tx:
+            is_over = (SearchRow.id == group) & (SearchRow.state != "running")
+            has_jobs = select(JobRow.number).filter_by(group=group).exists()
+            tx.session.execute(sql.delete(SearchRow).where(is_over, ~has_jobs))
 
 
 def _restore_checkpoint(tx: Transaction, job: JobRow, to_step: int | None) -> CheckpointRow | None:
@@ -113,9 +150,9 @@ def _restore_checkpoint(tx: Transaction, job: JobRow, to_step: int | None) -> Ch
 
 
 def _require_unfinished(job: JobRow, done: str) -> None:
-    if job.state in FINISHED or job.state == "cancelling":
+    if job.state in states.ENDING:
         state = f"has {job.state}" if job.state in ("succeeded", "failed") else f"is {job.state}"
         raise Conflict(
             f"Job {job.id} {state}, so it cannot be {done}. "
-            "`fork` starts a new job from one of its checkpoints."
+            "`extend` trains it on, and `fork` starts a new job from one of its checkpoints."
         )

@@ -28,7 +28,7 @@ from gradrail.errors import SpecError
 
 from .. import datasets
 from ..context import Service, find_job
-from ..queue import checkpoints, placement, submission
+from ..queue import checkpoints, placement, resolution
 from ..refusals import NotFound, TooMany
 from ..storage.tables import JobRow, RequestRow
 from ..tokens import Caller
@@ -90,7 +90,7 @@ def ask_for_export(service: Service, job_id: str, asked: ExportRequest, by: Call
 def ask_for_preview(service: Service, document: Mapping[str, Any], by: Caller) -> str:
     """Only the spec's task, data and model are looked at. Its code is not run."""
     wanted = {key: document[key] for key in ("task", "data", "model", "code") if key in document}
-    spec = submission.with_its_data(service, wanted)
+    spec = resolution.with_its_data(service, wanted)
     if not (spec.data.dataset or spec.data.builtin):
         raise SpecError.at("data", "only an upload or built-in data can be previewed.")
     if (use := spec.pretrained) and not isinstance(use.source, str):

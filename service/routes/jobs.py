@@ -1,18 +1,19 @@
 """Submitting, finding and deleting jobs."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import JSONResponse
+from pydantic import Field
 
 from gradrail._requests import EvaluateRequest
 from gradrail._spec import TASKS, Spec
-from gradrail._spec.base import MAX_STEPS, NO_CONTROL_CHARACTERS
+from gradrail._spec.base import MAX_STEPS, NO_CONTROL_CHARACTERS, Section, StepCount
 from gradrail._spec.sweeps import GROUP_PATTERN
 from gradrail.resources import Job, JobState, Page
 
 from .. import views
-from ..queue import steering, submission
+from ..queue import extensions, resolution, steering, submission
 from .access import TheCaller
 from .inputs import (
     NO_JOB,
@@ -73,7 +74,7 @@ def submit_job(
 ) -> Job | Response:
     """Validates the spec in the body, JSON or YAML, and queues it."""
     if dry_run:
-        return JSONResponse(submission.resolve(service, document).spec.model_dump(mode="json"))
+        return JSONResponse(resolution.resolve(service, document).spec.model_dump(mode="json"))
     job_id, is_new = submission.submit(service, document, idempotency_key, caller.name)
     response.status_code = 201 if is_new else 200
     response.headers["Location"] = f"/jobs/{job_id}"
@@ -103,6 +104,45 @@ def fork_job(
     fork, _ = submission.submit(service, document, by=caller.name)
     response.headers["Location"] = f"/jobs/{fork}"
     return views.job(service, fork)
+
+
+class Extension(Section):
+    """How to train a job on."""
+
+    steps: StepCount
+    """How many steps to add."""
+    changes: dict[str, Any] = Field(default={})
+    """Tunable fields, `name`, `publish_as`, `targets`, `early_stopping` or `privacy.epsilon`."""
+
+
+@router.post(
+    "/jobs/{job_id}/extensions",
+    status_code=201,
+    responses={
+        200: {"model": Job, "description": "The first job with this `Idempotency-Key`."},
+        **NO_JOB,
+        **documented(
+            conflict="It has not finished, or has no checkpoint.", gone="Its checkpoint is damaged."
+        ),
+    },
+    openapi_extra=request_body(
+        Extension.model_json_schema(), {"500 more": {"steps": 500}}, "application/json"
+    ),
+)
+def extend_job(
+    service: TheService,
+    job_id: JobId,
+    caller: TheCaller,
+    fields: Body,
+    response: Response,
+    idempotency_key: IdempotencyKey = None,
+) -> Job:
+    """Queues a job that trains a finished one on, with its optimizer, data order and curves."""
+    asked, key = parsed(Extension, fields), idempotency_key
+    new, is_new = extensions.extend(service, job_id, asked.steps, asked.changes, key, caller.name)
+    response.status_code = 201 if is_new else 200
+    response.headers["Location"] = f"/jobs/{new}"
+    return views.job(service, new)
 
 
 @router.post(

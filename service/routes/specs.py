@@ -10,7 +10,7 @@ from gradrail._spec.schema import editor_schema
 from gradrail.errors import SpecError
 from gradrail.resources import Validation
 
-from ..queue import submission
+from ..queue import resolution
 from .inputs import TheService, read_document, request_body
 
 router, public = APIRouter(tags=["specs"]), APIRouter(tags=["specs"])
@@ -31,7 +31,7 @@ async def validate_spec(service: TheService, request: Request) -> Validation:
     document = None
     try:
         document = await read_document(request)
-        found = await run_in_threadpool(submission.resolve, service, document)
+        found = await run_in_threadpool(resolution.resolve, service, document)
     except SpecError as error:
         return Validation(
             spec=None, document=_as_json(document), detail=str(error), errors=error.problems

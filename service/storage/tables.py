@@ -9,7 +9,7 @@ from sqlalchemy import JSON, BigInteger, Double, ForeignKey, Index, Integer, Met
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from gradrail._spec.job import EngineName
-from gradrail.resources import JobState
+from gradrail.resources import GroupState, JobState, TrialOutcome
 
 # SQLite autoincrements only the type INTEGER, which has 64 bits there.
 _SERIAL = BigInteger().with_variant(Integer(), "sqlite")
@@ -28,6 +28,8 @@ class Base(DeclarativeBase):
         float: Double(),
         str: Text(),
         JobState: Text(),
+        GroupState: Text(),
+        TrialOutcome: Text(),
         EngineName: Text(),
         dict[str, Any]: JSON(none_as_null=True),
         list[str]: JSON(none_as_null=True),
@@ -45,9 +47,11 @@ class JobRow(Base):
     initial_spec: Mapped[dict[str, Any]]  # with defaults, before any tuning
     spec: Mapped[dict[str, Any]]
     inherited: Mapped[dict[str, Any] | None]  # a fork's copy of its parent's state
+    extends: Mapped[str | None]  # the id of the job whose training it continues
 
-    group: Mapped[str | None]  # the id of its sweep's group
-    # By dotted path, its sweep's values, or what a fork changed from its parent.
+    group: Mapped[str | None]  # the id of its sweep or search
+    trial: Mapped[int | None]  # its number in its search
+    # By dotted path, the values that its group gave it, or what it changed from its parent.
     overrides: Mapped[dict[str, Any]] = mapped_column(server_default="{}", default=dict)
     submitted_by: Mapped[str | None]
     actions: Mapped[list[dict[str, Any]]] = mapped_column(server_default="[]", default=list)
@@ -83,7 +87,7 @@ class JobRow(Base):
     last_report: Mapped[int] = mapped_column(default=0)
     heard_at: Mapped[float | None]
     stalls_at: Mapped[float | None]
-    stop_for: Mapped[str | None]  # "pause", "preemption" or "drain"
+    stop_for: Mapped[str | None]  # "pause", "preemption", "drain" or "budget"
 
     # These are kept here and not in a checkpoint, so that no restore undoes them.
     tunings: Mapped[list[dict[str, Any]]] = mapped_column(default=list)
@@ -254,6 +258,41 @@ class GangMemberRow(_OfJob):
     claim_key: Mapped[str | None]
     last_report: Mapped[int] = mapped_column(default=0)
     heard_at: Mapped[float]
+
+
+class SearchRow(Base):
+    __tablename__ = "searches"
+
+    id: Mapped[str] = mapped_column(primary_key=True)  # that of its group
+    submitted_spec: Mapped[dict[str, Any]]
+    trial_spec: Mapped[dict[str, Any]]  # what every trial's settings are applied to
+    plan: Mapped[dict[str, Any]]  # a `SearchPlan`
+    submitted_by: Mapped[str | None]
+    state: Mapped[GroupState]
+    reason: Mapped[str | None]
+
+
+Index("searches_by_state", SearchRow.state)
+
+
+class TrialRow(Base):
+    """All that a search knows of a trial, so that it can do without a job that is deleted."""
+
+    __tablename__ = "trials"
+
+    search: Mapped[str] = mapped_column(
+        ForeignKey("searches.id", ondelete="CASCADE"), primary_key=True
+    )
+    number: Mapped[int] = mapped_column(primary_key=True)
+    settings: Mapped[dict[str, Any]]
+    # By step, the badness of the evaluations that the pruner has seen. Null is not finite.
+    curve: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    outcome: Mapped[TrialOutcome]
+    # These are set when it ends.
+    value: Mapped[float | None]
+    step: Mapped[int | None]
+    reason: Mapped[str | None]
+    device_seconds: Mapped[float] = mapped_column(default=0.0)
 
 
 class WorkerRow(Base):

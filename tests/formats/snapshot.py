@@ -87,11 +87,16 @@ def answers(folder):
         (folder / "job.json").write_text(json.dumps({**SMALL, **spec, "name": name}))
         job = client.wait(client.submit(folder / "job.json"))
         assert job.state == "succeeded", job.reason
+    points = {"task": "classifier", "data": {"builtin": "eight_gaussians"}, "model": {"width": 4}}
+    search = client.wait_group(client.search({**SMALL, **points, "name": "search"}, trials=2))
+    half = client.wait(client.submit({**SMALL, **points, "name": "extended", "steps": 3}))
+    client.wait(client.extend(half, 3))
+    client.delete(half)
     client.tune(
         client.pause(client.fork(job, {"name": "paused", "resources": {"accelerator": "gpu"}})),
         {"steps": 9},
     )
-    paths = ["/datasets", "/models/table", "/openapi.json"]
+    paths = ["/datasets", "/models/table", "/openapi.json", f"/groups/{search.id}"]
     for job in client.list():
         parts = ("", "/metrics", "/metrics?superseded=true", "/alerts", "/checkpoints")
         paths += [f"/jobs/{job.id}{part}" for part in parts]

@@ -109,3 +109,18 @@ def test_a_cancelled_job_and_its_forks_lose_the_tunings_of_superseded_steps(clie
     for spec in (cancelled.spec, fork.spec):
         kept = spec["lipschitz"]["weight"], spec["optimizer"]["learning_rate"], spec["steps"]
         assert kept == (1, job.spec["optimizer"]["learning_rate"], 100)
+
+
+@pytest.mark.parametrize(
+    ("metric", "best"), [("eval/loss", 0.2), ("eval/recall", 3), ("eval/diversity", 0.9)]
+)
+def test_a_job_can_be_ranked_by_its_best_evaluation(client, worker, metric, best):
+    job = client.submit(tiny(steps=9000, eval={"every": 150}))
+    worker.claim()
+    scores = {step: 0.5 if step % 300 else 2 for step in range(150, 9001, 150)}
+    scores |= {1200: 0.2, 1350: math.nan, 4200: 3, 4350: 0.9}
+    for score in scores.values():
+        worker.train(149)
+        worker.train(1, **{metric: score})
+    [found], [last] = (client.compare(job, metric=metric, at=at).items for at in ("best", None))
+    assert (found.value, scores[found.step], last.value, last.step) == (best, best, 2, 9000)

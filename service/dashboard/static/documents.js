@@ -25,6 +25,8 @@ export function typed(text) {
   return bare === "" ? undefined : Number.isFinite(Number(bare)) ? Number(bare) : bare;
 }
 
+export const typedList = (text) => text.split(",").map(typed).filter((value) => value !== undefined);
+
 export function toYaml(document, indent = "") {
   const line = ([key, value]) =>
     isMapping(value) && Object.keys(value).length

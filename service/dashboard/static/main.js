@@ -5,6 +5,7 @@ import { useAddress } from "./address.js";
 import { isOutage, pause, send, server, token } from "./api.js";
 import { Session } from "./hooks.js";
 import { ComparePage } from "./pages/compare.js";
+import { GroupPage } from "./pages/group.js";
 import { JobPage } from "./pages/job.js";
 import { JobsPage } from "./pages/jobs.js";
 import { NewJobPage } from "./pages/new-job.js";
@@ -17,6 +18,7 @@ const PAGES = [
   [/^\/workers$/, WorkersPage],
   [/^\/new$/, NewJobPage],
   [/^\/jobs\/(\w+)$/, JobPage],
+  [/^\/groups\/(\w+)$/, GroupPage],
   [/^\/compare$/, ComparePage],
 ];
 const THEME = "gradrail-theme";

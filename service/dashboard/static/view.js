@@ -34,6 +34,17 @@ export const Select = ({ options, onPick, ...more }) => html`
 
 export const JobLink = ({ job }) => html`<a href="#/jobs/${job.id}">${job.name ?? job.id}</a>`;
 
+/** A search has a page of its own, and a sweep is best seen as a ranking. */
+export const groupLink = ({ group, trial }) => (trial ? `#/groups/${group}` : `#/compare?jobs=${group}`);
+
+/** Shows the facts that have a value. */
+export const Facts = ({ of }) => html`
+  <dl>
+    ${Object.entries(of)
+      .filter(([, value]) => value)
+      .map(([name, value]) => html`<div key=${name}><dt>${name}</dt><dd>${value}</dd></div>`)}
+  </dl>`;
+
 /** A message of the server's, with what it has in backticks as code. */
 export const Prose = ({ text }) =>
   (text ?? "").split(/`([^`\n]+)`/).map((part, n) => (n % 2 ? html`<code>${part}</code>` : part));

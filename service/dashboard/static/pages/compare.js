@@ -1,6 +1,6 @@
 import { setQuery } from "../address.js";
 import { get, jobPath } from "../api.js";
-import { changes, counted, number, setting } from "../format.js";
+import { changes, count, counted, number, setting } from "../format.js";
 import { usePoll, useTitle } from "../hooks.js";
 import { Board, windowOf } from "../parts/board.js";
 import { Progress, States } from "../parts/summary.js";
@@ -8,15 +8,16 @@ import { Card, JobLink, Problem, Select, Table, html, useMemo, useState } from "
 
 const MOST_CURVES = 16;
 const ORDERS = [["", "best first"], ["lowest", "lowest first"], ["highest", "highest first"]];
+const EVALUATIONS = [["last", "at the last evaluation"], ["best", "at the best evaluation"]];
 const ALWAYS_DRAWN = /^(?!eval).*(\/loss|\/grad_norm|wasserstein)$/;
 
 export function ComparePage({ query }) {
   useTitle("Compare");
-  const { metric, order } = query;
-  const asked = { job: (query.jobs ?? "").split(","), metric, order, skip_missing: true };
+  const { metric, order, at } = query;
+  const asked = { job: (query.jobs ?? "").split(","), metric, order, at, skip_missing: true };
   const { data: found, error } = usePoll((signal) => get("/comparison", asked, signal), [asked]);
   if (error) {
-    const again = (metric || order) && html`<a href="#/compare?jobs=${query.jobs}">Rank by the usual score.</a>`;
+    const again = (metric || order || at) && html`<a href="#/compare?jobs=${query.jobs}">Rank by the usual score.</a>`;
     return html`<div class="card"><${Problem} error=${error} />${again || html`<a href="#/">See the jobs.</a>`}</div>`;
   }
   if (!found) return null;
@@ -27,11 +28,13 @@ export function ComparePage({ query }) {
   return html`
     <div class="row">
       <h1 class="grow">Compare ${counted(jobs.length, "job")}</h1>
+      ${query.jobs === jobs[0].group && html`<a href="#/groups/${query.jobs}">The whole ${jobs[0].trial ? "search" : "sweep"}</a>`}
       <label>Rank by${" "}
         <${Select} value=${metric ?? found.metric} options=${names.filter((name) => name !== "step").sort()}
           onPick=${(metric) => setQuery({ metric, order: "" })} />
       </label>
       <${Select} aria-label="Order" value=${order ?? ""} options=${ORDERS} onPick=${(order) => setQuery({ order })} />
+      <${Select} aria-label="Evaluation" value=${at ?? found.at} options=${EVALUATIONS} onPick=${(at) => setQuery({ at })} />
     </div>
     ${found.missing.length > 0 &&
       html`<p class="warning" role="status">Left out, since deleted or not known: ${found.missing.join(", ")}.</p>`}
@@ -47,14 +50,14 @@ function labelOf(job) {
 
 const Swatch = ({ place }) => html`<span class="swatch" style=${{ color: `var(--series-${place})` }} />`;
 
-function Ranking({ items, metric, order, ideal, fields, drawn }) {
-  const row = ({ job, value, settings }, place) => ({
+function Ranking({ items, metric, order, ideal, at, fields, drawn }) {
+  const row = ({ job, value, step, settings }, place) => ({
     key: job.id,
     cells: [
       value === null ? "" : place + 1,
       html`<span class="whole">${drawn.includes(job) && html`<${Swatch} place=${drawn.indexOf(job)} />`}
         <${JobLink} job=${job} /></span> ${job.name && html`<code class="muted">${job.id.slice(0, 6)}</code>`}`,
-      number(value ?? "not measured"),
+      number(value ?? "not measured") + (at === "best" && step ? ` at step ${count(step)}` : ""),
       ...fields.map((field) => setting(settings[field])),
       html`<${States} job=${job} />`,
       html`<${Progress} job=${job} />`,

@@ -3,7 +3,7 @@ import { getWithHeaders } from "../api.js";
 import { changes, count, counted, number, time } from "../format.js";
 import { usePoll, useSession, useTitle } from "../hooks.js";
 import { Progress, States } from "../parts/summary.js";
-import { Badge, Button, JobLink, Problem, Prose, Select, Table, html } from "../view.js";
+import { Badge, Button, JobLink, Problem, Prose, Select, Table, groupLink, html } from "../view.js";
 
 const STATES = ["queued", "running", "paused", "cancelling", "succeeded", "failed", "cancelled"];
 const HEADINGS = ["Compare", "Job", "State", "Score", "Progress", "Alerts", "Reason", "Created"];
@@ -38,7 +38,7 @@ export function JobsPage({ query }) {
     <div class="row">
       <h1>Jobs</h1>
       <span class="grow muted" id="total">${data && counted(data.total, "job")}</span>
-      <input type="search" aria-label="Search" placeholder="Name, id or sweep" maxlength="200" value=${search}
+      <input type="search" aria-label="Search" placeholder="Name, id or group" maxlength="200" value=${search}
         onInput=${(event) => setQuery({ search: event.target.value, after: "" }, { replace: true })} />
       <${Select} aria-label="State" value=${state} options=${[["", "Any state"], ...STATES]}
         onPick=${(state) => setQuery({ state, after: "" })} />
@@ -74,10 +74,10 @@ function Empty({ total, search, state, query }) {
 
 function cells(job) {
   const [[score], alerts] = [job.scores, Object.entries(job.alerts)];
-  const sweep = job.group && html`<a class="badge" href=${linkTo("/compare", { jobs: job.group })}>sweep</a>`;
+  const group = job.group && html`<a class="badge" href=${groupLink(job)}>${job.trial ? "search" : "sweep"}</a>`;
   return [
-    html`<${JobLink} job=${job} /> ${sweep}
-      <small class="muted">${[job.name && job.id, job.spec.init_from && "fork", changes(job.overrides)].filter(Boolean).join(" · ")}</small>`,
+    html`<${JobLink} job=${job} /> ${group}
+      <small class="muted">${[job.name && job.id, job.spec.init_from && (job.extends ? "extension" : "fork"), changes(job.overrides)].filter(Boolean).join(" · ")}</small>`,
     html`<span class="whole"><${States} job=${job} /></span>`,
     score && html`<span class=${score.rating}>${number(score.value, 3)}</span> <small class="muted whole">${score.name.replace("eval/", "")}</small>`,
     html`<${Progress} job=${job} />`,

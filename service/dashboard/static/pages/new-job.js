@@ -1,4 +1,4 @@
-// Starts a job or a sweep, from a form or from YAML. Both are views of one draft.
+// Starts a job, a sweep or a search, from a form or from YAML. Both are views of one draft.
 
 import { linkTo } from "../address.js";
 import { send } from "../api.js";
@@ -8,12 +8,13 @@ import { useAction, useLoad, useSession, useTitle } from "../hooks.js";
 import { DataChooser, withUpload } from "../parts/data-chooser.js";
 import { Settings, Sweep, gridOf } from "../parts/job-form.js";
 import { Preview, usePreview } from "../parts/preview.js";
+import { Search, searchOf } from "../parts/search-form.js";
 import { Button, Card, Problem, Prose, html, useMemo, useState } from "../view.js";
 
 const DRAFT = "gradrail-draft";
 const TYPING_MS = 300;
 // `text` is set while the YAML has been edited, and `edition` counts the spec's replacements.
-const BLANK = { spec: {}, text: null, isYaml: false, sweep: [], edition: 0 };
+const BLANK = { spec: {}, text: null, isYaml: false, sweep: [], search: null, edition: 0 };
 const EXAMPLE = "task: wgan\ndata: {builtin: digits}\nsteps: 2000";
 
 export function NewJobPage() {
@@ -27,7 +28,8 @@ function NewJob() {
   const [draft, change] = useDraft();
   const [uploading, submission] = [useAction(), useAction()];
   const grid = gridOf(draft.sweep);
-  const check = useCheck(draft.text ?? draft.spec, grid);
+  const group = draft.search ? { search: searchOf(draft.search) } : grid && { sweep: grid };
+  const check = useCheck(draft.text ?? draft.spec, group);
   const spec = (draft.text !== null && check.data?.document) || draft.spec;
   const preview = usePreview(spec);
   const key = useMemo(() => crypto.getRandomValues(new Uint32Array(4)).join("-"), [draft]); // so that a retry makes one job
@@ -43,9 +45,9 @@ function NewJob() {
     event.preventDefault();
     if (!isReady || submission.isBusy) return;
     submission.run(async () => {
-      const [path, body] = grid ? ["/groups", { spec, sweep: grid }] : ["/jobs", draft.text ?? spec];
+      const [path, body] = group ? ["/groups", { spec, ...group }] : ["/jobs", draft.text ?? spec];
       const { id } = await send("POST", path, { body, headers: { "Idempotency-Key": key } });
-      location.hash = grid ? linkTo("/compare", { jobs: id }) : `/jobs/${id}`;
+      location.hash = draft.search ? `/groups/${id}` : grid ? linkTo("/compare", { jobs: id }) : `/jobs/${id}`;
     });
   }
 
@@ -67,9 +69,10 @@ function NewJob() {
       ${draft.isYaml
         ? html`<${Yaml} text=${draft.text ?? toYaml(spec)} resolved=${check.data?.spec} onEdit=${(text) => change({ text, spec })} />`
         : spec.task && html`<${Settings} key=${draft.edition} ...${form} replace=${replace} />`}
-      ${!isEmpty && html`<${Sweep} rows=${draft.sweep} resolved=${form.resolved} onChange=${(sweep) => change({ sweep })} />`}
+      ${!isEmpty && !draft.sweep.length && html`<${Search} form=${draft.search} plan=${check.data?.plan} onChange=${(search) => change({ search })} />`}
+      ${!isEmpty && !draft.search && html`<${Sweep} rows=${draft.sweep} resolved=${form.resolved} onChange=${(sweep) => change({ sweep })} />`}
       <div class="row">
-        <button class="primary" disabled=${!isReady}>${grid && isValid ? `Submit ${counted(check.data.jobs, "job")}` : "Submit"}</button>
+        <button class="primary" disabled=${!isReady}>${draft.search ? "Start the search" : grid && isValid ? `Submit ${counted(check.data.jobs, "job")}` : "Submit"}</button>
         <p role="status" class="grow">
           ${isEmpty
             ? html`<span class="muted">Choose the data first.</span>`
@@ -97,17 +100,17 @@ function Status({ check: { data, error, isStale }, isReady, preview }) {
   return say(data.warnings.length ? "warning" : "met", ["The spec is valid.", ...data.warnings].join(" "));
 }
 
-/** The server's validation, with the number of `jobs` that a sweep would make. */
-function useCheck(body, sweep) {
+/** The server's validation, with the number of `jobs` that a sweep would make, or a search's `plan`. */
+function useCheck(body, group) {
   return useLoad(async (signal) => {
     const found = await send("POST", "/validations", { body, signal });
-    if (!(sweep && found.spec)) return found;
-    const asked = { body: { spec: found.document, sweep }, query: { dry_run: true }, signal };
+    if (!(group && found.spec)) return found;
+    const asked = { body: { spec: found.document, ...group }, query: { dry_run: true }, signal };
     return send("POST", "/groups", asked).then(
-      (specs) => ({ ...found, jobs: specs.length }),
+      (answer) => (group.search ? { ...found, plan: answer } : { ...found, jobs: answer.length }),
       (error) => (error.status === 422 ? { ...found, detail: error.message } : Promise.reject(error)),
     );
-  }, [body, sweep], TYPING_MS);
+  }, [body, group], TYPING_MS);
 }
 
 /** The draft outlives a reload and a visit to another page, but not signing out. */

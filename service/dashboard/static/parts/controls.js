@@ -4,7 +4,7 @@ import { blob, get, jobPath, request, save } from "../api.js";
 import { isFinished } from "../format.js";
 import { useAction, useSession } from "../hooks.js";
 import { Button, Problem, html, useState } from "../view.js";
-import { Cancel, Delete, Download, Evaluate, Fork, RollBack, Tune } from "./job-dialogs.js";
+import { Cancel, Delete, Download, Evaluate, Extend, Fork, RollBack, Tune } from "./job-dialogs.js";
 
 const isScorable = ({ task, data, privacy }) => task === "wgan" && data.kind === "images" && !privacy;
 
@@ -32,6 +32,7 @@ export function Controls(view) {
     steerable && (job.state === "paused" ? ["Resume", atOnce("resume"), "Pause"] : ["Pause", atOnce("pause")]),
     steerable && hasHealthy && ["Roll back", ask(RollBack)],
     steerable && ["Cancel", ask(Cancel)],
+    canWrite && hasHealthy && isFinished(job) && !job.spec.eval.only && ["Extend", ask(Extend)],
     canWrite && hasHealthy && ["Fork", ask(Fork)],
     canWrite && checkpoints.length && isScorable(job.spec) && ["Evaluate", ask(Evaluate)],
     checkpoints.length && ["Download", ask(Download)],

@@ -114,6 +114,27 @@ export function Fork(view) {
     <//>`;
 }
 
+export function Extend({ job, checkpoints, onClose }) {
+  const { privacy } = job.spec;
+  async function extend(form) {
+    const changes = privacy ? { "privacy.epsilon": Number(form.get("epsilon")) } : {};
+    const body = { steps: Number(form.get("steps")), changes };
+    location.hash = `/jobs/${(await send("POST", `${jobPath(job.id)}/extensions`, { body })).id}`;
+  }
+  return html`
+    <${Dialog} title="Extend" act=${extend} onClose=${onClose}>
+      <p>
+        A new job goes on from step ${count(checkpoints.findLast(({ healthy }) => healthy).step)}, with this
+        one's optimizer, data order and curves.
+      </p>
+      <${Field} label="Steps to add"><input name="steps" type="number" min="1" required defaultValue=${job.spec.steps} /><//>
+      ${privacy && html`
+        <${Field} label="Privacy ε of both jobs together" hint="This one has spent ${number(job.epsilon_spent, 3)}.">
+          <input name="epsilon" type="number" step="any" required defaultValue=${privacy.epsilon} />
+        <//>`}
+    <//>`;
+}
+
 const AnyCheckpoint = ({ checkpoints, step, onPick }) => html`
   <${Field} label="Checkpoint">
     <${Select} value=${step} options=${checkpoints.map((it) => [it.step, named(it)]).reverse()}

@@ -1,6 +1,6 @@
 // The task, the few settings that matter most, and the values of a sweep.
 
-import { typed, valueAt, withValue } from "../documents.js";
+import { typed, typedList, valueAt, withValue } from "../documents.js";
 import { leaves } from "../format.js";
 import { Button, Card, Field, Select, html } from "../view.js";
 import { needsLabel } from "./preview.js";
@@ -101,9 +101,8 @@ export function Settings({ spec, set, replace, resolved, preview }) {
 
 /** Returns the sweep as the API takes it, or null if there is none. */
 export function gridOf(rows) {
-  const valuesOf = (text) => text.split(",").map(typed).filter((value) => value !== undefined);
   const given = rows.filter(({ field, values }) => field.trim() || values.trim());
-  return given.length ? Object.fromEntries(given.map((it) => [it.field.trim(), valuesOf(it.values)])) : null;
+  return given.length ? Object.fromEntries(given.map((it) => [it.field.trim(), typedList(it.values)])) : null;
 }
 
 export function Sweep({ rows, resolved, onChange }) {

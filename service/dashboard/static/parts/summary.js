@@ -1,8 +1,7 @@
 // A job at a glance.
 
-import { linkTo } from "../address.js";
 import { changes, count, counted, number, time } from "../format.js";
-import { Badge, JobLink, Prose, html } from "../view.js";
+import { Badge, Facts, JobLink, Prose, groupLink, html } from "../view.js";
 
 export const Progress = ({ job }) => html`
   <span class="whole">
@@ -29,11 +28,7 @@ export function Summary({ job }) {
       ${poor.map((it) => ` But its ${it.name.replace("eval/", "")} is poor: ${number(it.value, 2)}, where ${it.good} is good.`)}
     </p>
     ${job.reason && html`<p class=${job.state === "failed" ? "failed" : ""}><${Prose} text=${job.reason} /></p>`}
-    <dl>
-      ${Object.entries(facts(job))
-        .filter(([, value]) => value)
-        .map(([name, value]) => html`<div key=${name}><dt>${name}</dt><dd>${value}</dd></div>`)}
-    </dl>`;
+    <${Facts} of=${facts(job)} />`;
 }
 
 function facts(job) {
@@ -53,8 +48,8 @@ function facts(job) {
     "Learning rates and thresholds":
       job.backoff !== 1 && `${number(job.backoff)} × the spec's, after ${counted(job.rollbacks, "rollback")}`,
     "Published as": job.published && spec.publish_as,
-    "Forked from": origin && html`<${JobLink} job=${{ id: origin.job }} /> at step ${count(origin.step)}`,
-    Sweep: job.group && html`<a href=${linkTo("/compare", { jobs: job.group })}>${job.group}</a>`,
+    [job.extends ? "Extends" : "Forked from"]: origin && html`<${JobLink} job=${{ id: origin.job }} /> at step ${count(origin.step)}`,
+    [job.trial ? `Trial ${job.trial} of search` : "Sweep"]: job.group && html`<a href=${groupLink(job)}>${job.group}</a>`,
     [job.group ? "Its values" : "Changed"]: changes(job.overrides) || (origin && "nothing"),
     Created: time(job.created_at),
   };

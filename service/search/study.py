@@ -1,0 +1,123 @@
+"""Asks Optuna what to try next, which trial to stop, and which settings have mattered.
+
+Each question builds a study in memory from the trials' rows, so Optuna stores nothing. The values
+that it is told are badnesses: lower is better.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import optuna
+from optuna import distributions, pruners, samplers
+from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
+from optuna.trial import FrozenTrial, TrialState, create_trial
+
+from gradrail._metrics import Goal
+from gradrail._spec.search import Range
+from gradrail.resources import SearchPlan
+
+from ..storage.tables import TrialRow
+
+optuna.logging.set_verbosity(optuna.logging.WARNING)
+
+# The sampler draws this many trials at random before it learns from their scores.
+_RANDOM_TRIALS = 5
+# A trial is pruned if it is behind this percentile of the scored ones, once there are a few.
+_PERCENTILE, _SCORED_BEFORE_PRUNING = 50, 2
+# If this many draws give nothing new, the space has no more.
+_MAX_DRAWS = 2000
+_TRIALS_FOR_IMPORTANCES = 8
+_BAD = ("diverged", "ruined", "failed", "invalid")
+
+
+class Study:
+    def __init__(self, plan: SearchPlan, trials: Sequence[TrialRow]) -> None:
+        self._plan, self._trials = plan, trials
+        self._goal = Goal(plan.metric, plan.order, plan.ideal)
+        self._space = {field: Range(**it) for field, it in plan.space.items()}
+        self._distributions = {field: _distribution(it) for field, it in self._space.items()}
+
+    def propose(self) -> dict[str, Any] | None:
+        """Returns settings that no trial has had, or None if there are no more."""
+        [seed] = np.random.SeedSequence([self._plan.seed, len(self._trials)]).generate_state(1)
+        study = optuna.create_study(
+            sampler=samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=int(seed))
+        )
+        study.add_trials(self._told(row) for row in self._trials if row.outcome != "cancelled")
+        tried = [row.settings for row in self._trials]
+        at_random = optuna.create_study(sampler=samplers.RandomSampler(int(seed)))
+        for source in (study, *[at_random] * _MAX_DRAWS):
+            drawn = source.ask(self._distributions).params
+            settings = {field: _value(it, drawn[field]) for field, it in self._space.items()}
+            if settings not in tried:
+                return settings
+        return None
+
+    def should_prune(self, running: TrialRow) -> bool:
+        pruner = pruners.PercentilePruner(_PERCENTILE, n_startup_trials=_SCORED_BEFORE_PRUNING)
+        study = optuna.create_study(sampler=samplers.RandomSampler(), pruner=pruner)
+        study.add_trials(self._told(row) for row in self._trials if row.outcome == "scored")
+        trial = study.ask()
+        for step, badness in _curve(running).items():
+            trial.report(badness, step)
+        return trial.should_prune()
+
+    def importances(self) -> dict[str, float]:
+        """Uses the trials' ranks, so that those which were pruned or diverged count too."""
+        ended = [row for row in self._trials if row.outcome not in ("running", "cancelled")]
+        if len(ended) < _TRIALS_FOR_IMPORTANCES or all(row.outcome != "scored" for row in ended):
+            return {}
+        study = optuna.create_study()
+        for rank, row in enumerate(sorted(ended, key=self._standing)):
+            study.add_trial(create_trial(value=rank, **self._parameters(row)))
+        evaluator = PedAnovaImportanceEvaluator(target_quantile=0.3)
+        return get_param_importances(study, evaluator=evaluator)
+
+    def _standing(self, row: TrialRow) -> tuple[bool, bool, float]:
+        badness = math.inf if row.value is None else self._goal.badness(row.value)
+        return row.outcome in _BAD, row.outcome != "scored", badness
+
+    def _told(self, row: TrialRow) -> FrozenTrial:
+        """A bad trial is told as one pruned before any score, which Optuna ranks last of all."""
+        known = self._parameters(row)
+        if row.outcome == "running":
+            return create_trial(state=TrialState.RUNNING, **known)
+        if row.outcome in _BAD or row.value is None:
+            return create_trial(state=TrialState.PRUNED, **known)
+        state = TrialState.COMPLETE if row.outcome == "scored" else TrialState.PRUNED
+        badness = self._goal.badness(row.value)
+        return create_trial(state=state, value=badness, intermediate_values=_curve(row), **known)
+
+    def _parameters(self, row: TrialRow) -> dict[str, Any]:
+        params = {
+            field: it.choice.index(row.settings[field]) if it.choice else row.settings[field]
+            for field, it in self._space.items()
+        }
+        return {"params": params, "distributions": self._distributions}
+
+
+def _distribution(values: Range) -> distributions.BaseDistribution:
+    """Optuna gets a choice's place in the list, since the choice itself may be any YAML."""
+    if values.choice:
+        return distributions.CategoricalDistribution(range(len(values.choice)))
+    is_whole = values.int or values.whole
+    kind = distributions.IntDistribution if is_whole else distributions.FloatDistribution
+    low, high = values.values
+    return kind(low, high, log=bool(values.log))
+
+
+def _value(values: Range, drawn: Any) -> Any:
+    """Rounds a number to the digits that tell the range's values apart, for people to read."""
+    if values.choice:
+        return values.choice[drawn]
+    if isinstance(drawn, int):
+        return drawn
+    low, high = values.values
+    digits = 3 + max(round(math.log10(max(abs(low), abs(high)) / (high - low))), 0)
+    return min(max(float(f"{drawn:.{digits}g}"), low), high)
+
+
+def _curve(row: TrialRow) -> dict[int, float]:
+    return {int(step): math.nan if it is None else it for step, it in row.curve.items()}
