@@ -42,11 +42,20 @@ class _Windows(NamedTuple):
 
 def convolve(use: Use, layer: Conv2D, inputs: Tensor) -> Tensor:
     def multiply_patches(images: Tensor, matrix: Tensor) -> Tensor:
-        return _product(use, _patches(windows, images).reshape(-1, len(matrix)), matrix)
+        patches = _patches(windows, images)
+        if layer.groups == 1:
+            return _product(use, patches.reshape(-1, len(matrix)), matrix)
+        rows = patches.reshape(-1, places := math.prod(layer.kernel_size), layer.groups, depth)
+        return jnp.einsum("rpgc,pcgf->rgf", rows, matrix.reshape(places, depth, layer.groups, -1))
 
     _, *sides, filters = shape = layer.compute_output_shape(inputs.shape)
     matrix = ops.convert_to_tensor(layer.kernel).reshape(-1, layer.filters)
-    if not _is_plain(layer, values := math.prod(shape[:3]) * len(matrix)):
+    depth, values = (
+        inputs.shape[3] // layer.groups,
+        math.prod(shape[:3]) * len(matrix) * layer.groups,
+    )
+    is_depthwise = layer.groups > 1 and depth == 1  # which XLA does faster
+    if is_depthwise or not _is_plain(layer, values):
         return Conv2D.call(layer, inputs)
     windows = _windows(use, layer, inputs.shape[1:3], sides)
     compute = jax.checkpoint(multiply_patches) if values > _MAX_KEPT_VALUES else multiply_patches
@@ -66,11 +75,9 @@ def convolve_transposed(use: Use, layer: Conv2DTranspose, inputs: Tensor) -> Ten
 
 
 def _is_plain(layer: Any, patch_values: int) -> bool:
-    settings = layer.data_format, tuple(layer.dilation_rate), getattr(layer, "groups", 1)
+    settings = layer.data_format, tuple(layer.dilation_rate)
     leaves_no_gaps = all(map(ge, layer.kernel_size, layer.strides))
-    return (
-        settings == ("channels_last", (1, 1), 1) and leaves_no_gaps and patch_values <= _MAX_VALUES
-    )
+    return settings == ("channels_last", (1, 1)) and leaves_no_gaps and patch_values <= _MAX_VALUES
 
 
 def _windows(use: Use, layer: Any, image: Sequence[int], positions: Sequence[int]) -> _Windows:

@@ -25,6 +25,7 @@ PLAIN = convolutions.Use(is_divided=False, is_per_example=False)
         (layers.Conv2D(5, 4, 2, "same"), partial(convolutions.convolve, PLAIN)),
         (layers.Conv2D(2, (3, 2), (2, 1), use_bias=False), partial(convolutions.convolve, PLAIN)),
         (layers.Conv2D(2, 1, 2), partial(convolutions.convolve, PLAIN)),
+        (layers.Conv2D(4, 3, padding="same", groups=2), partial(convolutions.convolve, PLAIN)),
         (layers.Conv2D(6, 3, groups=3, dilation_rate=2), partial(convolutions.convolve, PLAIN)),
         (layers.Conv2DTranspose(2, 3, 2, "same"), partial(convolutions.convolve_transposed, PLAIN)),
         (layers.Conv2DTranspose(4, (4, 2), 2), partial(convolutions.convolve_transposed, PLAIN)),
@@ -32,7 +33,7 @@ PLAIN = convolutions.Use(is_divided=False, is_per_example=False)
     ],
 )
 def test_a_layer_has_the_same_values_and_gradients(layer, faster):
-    images = RANDOM.standard_normal((2, 7, 6, 3), np.float32)
+    images = RANDOM.standard_normal((2, 7, 6, 6), np.float32)
     layer(images)
 
     @partial(jax.jit, static_argnums=0)
