@@ -14,6 +14,7 @@ from sqlalchemy.orm import Session
 
 from gradrail._config import DEFAULT_HOSTING
 from gradrail._spec.explain import show
+from gradrail._spec.sweeps import is_group
 from gradrail.resources import FINISHED
 
 from .event_buffers import Entry, EventBuffers
@@ -119,4 +120,6 @@ def find_job(session: Session, job_id: str, *, lock: bool = False) -> JobRow:
     if job := could_be_id and session.scalar(_LOCKED_JOB if lock else _JOB, {"id": job_id}):
         return job
     remedy = "A job goes by its whole id, not its name; `gradrail list` shows both."
+    if is_group(job_id):
+        remedy = f"That is a group's id. `gradrail show {job_id}` lists its jobs."
     raise NotFound(f"There is no job {show(job_id)}. {remedy}")

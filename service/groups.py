@@ -13,6 +13,7 @@ from .context import Service
 from .queue import recovery, steering
 from .queue.states import ENDING
 from .refusals import NotFound
+from .search import trials
 from .search.progress import Progress
 from .storage.tables import JobRow, SearchRow
 
@@ -24,8 +25,10 @@ def describe(service: Service, group: str) -> Group:
             jobs = views.describe(service, session, rows)
             return Group(id=group, jobs=jobs, state=_state(rows), best=_best(session, rows))
         progress = Progress.read(session, search)
-        jobs = views.describe(service, session, [*progress.jobs.values()])
-    best = next((progress.jobs[trial.number].id for trial in progress.ranked), None)
+        jobs = views.describe(
+            service, session, comparison.members_of(session, group, skip_missing=True)
+        )
+    best = next((progress.job_ids[trial.number] for trial in progress.ranked), None)
     return Group(id=group, jobs=jobs, state=search.state, best=best, search=progress.describe())
 
 
@@ -38,7 +41,7 @@ def cancel(service: Service, group: str, by: str | None = None) -> None:
     for job in known:
         recovery.drop_damaged_checkpoints(service, job.id)
     with service.transaction() as tx:
-        search = tx.session.get(SearchRow, group, with_for_update=True)
+        search = trials.lock_search(tx.session, group)
         if search and search.state == "running":
             search.state, search.reason = "cancelled", "It was cancelled."
         for job in tx.session.scalars(unfinished.order_by(JobRow.number).with_for_update()).all():

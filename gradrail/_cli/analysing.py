@@ -53,7 +53,7 @@ def say_comparison(found: Comparison, as_json: bool) -> None:
             "not measured" if it.value is None else f"{it.value:.4g}",
             *[it.step] * is_best,
             *it.settings.values(),
-            it.job.state,
+            "pruned" if it.job.reason_code == "pruned" else it.job.state,
             f"{it.job.step}/{it.job.spec['steps']}",
         ]
         for rank, it in enumerate(found.items, start=1)

@@ -1,5 +1,6 @@
 """Starts a search, and shows a search or a sweep as a whole."""
 
+import os
 from pathlib import Path
 from shlex import quote
 from typing import Annotated, Any, Literal
@@ -10,8 +11,9 @@ from ruamel.yaml import YAML
 
 from gradrail import Client, Group
 from gradrail._files import make_folder
-from gradrail._spec.search import KINDS, parse_space
+from gradrail._spec.search import KINDS, Range, parse_space
 from gradrail._spec.sweeps import with_settings
+from gradrail._spec.uploads import with_sources
 from gradrail.resources import SearchPlan, SearchProgress, Trial
 
 from .analysing import say_comparison
@@ -84,10 +86,19 @@ def search(
         return 0
     group = follow_group(client, group.id, json)
     if out and (best := _best_trial(group)):
-        document.pop("search", None)
-        YAML().dump(to_jsonable_python(with_settings(document, best.settings)), out)
+        _write_spec(out, with_settings(document, best.settings))
         tell(f"Saved {out}")
     return exit_code(group)
+
+
+def _write_spec(path: Path, document: dict[str, Any]) -> None:
+    """A spec's paths are relative to its file, so they are rewritten for this one."""
+    document.pop("search", None)
+    document = with_sources(document, lambda _, it: {"path": os.path.relpath(it, path.parent)})
+    if path.suffix.lower() == ".json":
+        path.write_bytes(to_json(document, indent=2))
+    else:
+        YAML().dump(to_jsonable_python(document), path)
 
 
 def follow_group(client: Client, group_id: str, as_json: bool) -> Group:
@@ -174,7 +185,7 @@ def _tell_plan(plan: SearchPlan) -> None:
     tell(f"Up to {plan.trials} trials{hours}, for the {plan.metric} that is {best}, over:")
     for field, values in plan.space.items():
         [kind] = values.keys() & KINDS
-        tell(f"  {field}={kind}:{','.join(map(_as_text, values[kind]))}")
+        tell(f"  {field}={kind}:{','.join(map(_as_text, Range(**values).values))}")
     if plan.privacy:
         tell(plan.privacy.message, "yellow")
 

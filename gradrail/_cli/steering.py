@@ -5,7 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from gradrail import SpecError
+from gradrail import GradrailError, SpecError
 from gradrail._spec.documents import parse_assignments
 from gradrail._spec.sweeps import is_group
 
@@ -79,13 +79,20 @@ def withdraw(job: JobId, /, *, json: Json = False, server: Server = LOCAL_SERVER
 
 
 def delete(
-    job: Annotated[str, Parameter(help="A job's id, or a dataset's.")],
+    job: Annotated[str, Parameter(help="The id of a job, a group or a dataset.")],
     /,
     *,
     server: Server = LOCAL_SERVER,
 ) -> None:
-    """Remove a finished job with its metrics, log and files, or a dataset that no job needs."""
+    """Remove a finished job or group with its metrics and files, or a dataset that no job needs."""
     is_dataset, client = len(job) == 64, server.client()
+    if is_group(job):
+        if (group := client.group(job)).state == "running":
+            raise GradrailError(f"Group {job} is running. Cancel it, or let it finish, first.")
+        for each in client.wait_group(group).jobs:
+            client.delete(each)
+        say(f"Group {job} is deleted, with its {len(group.jobs)} jobs.")
+        return
     (client.delete_dataset if is_dataset else client.delete)(job)
     say(f"{'Dataset' if is_dataset else 'Job'} {job} is deleted.")
 

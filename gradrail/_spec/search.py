@@ -165,5 +165,5 @@ def parse_space(assignments: Iterable[str]) -> Document:
             space[field] = {kind.lower(): parse_sweeps([f"{field}={values}"])[field]}
         else:
             forms = "`log:1e-5,1`, `uniform:0,0.5`, `int:1,4` or `choice:adam,sgd`"
-            raise SpecError.at("--space", f"{show(assignment)} is not a field, `=` and {forms}.")
+            raise SpecError.at("--space", f"{show(field)} needs `=` and a range, as in {forms}.")
     return space

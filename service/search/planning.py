@@ -38,13 +38,17 @@ def plan(
     spec = resolved.spec
     goal = Goal.of(choose_metric(spec, search.metric), search.order)
     space = for_whole_fields(search.space or default_space(spec), spec)
+    # A whole section is applied before any field within it, which it would otherwise replace.
+    space = {it: space[it] for it in space if any(f.startswith(f"{it}.") for f in space)} | space
     trials = search.trials or (MAX_GROUP_JOBS if search.device_hours else USUAL_TRIALS)
     trial_spec = with_settings(document, _for_trials(document, spec, search))
     _check_ends(trial_spec, space, spec)
     found = SearchPlan(
         **goal._asdict(),
         **search.model_dump(include={"at", "device_hours", "parallel", "prune"}),
-        space={field: it.model_dump(exclude_defaults=True) for field, it in space.items()},
+        space={
+            field: it.model_dump(mode="json", exclude_defaults=True) for field, it in space.items()
+        },
         trials=trials,
         seed=spec.seed if search.seed is None else search.seed,
         privacy=_privacy(resolved, space, trials),

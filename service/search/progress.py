@@ -7,7 +7,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from gradrail._spec.sweeps import with_settings
-from gradrail.resources import SearchPlan, SearchProgress, Trial
+from gradrail.resources import FINISHED, SearchPlan, SearchProgress, Trial
 
 from ..storage.tables import JobRow, SearchRow, TrialRow
 from . import trials
@@ -21,26 +21,25 @@ _MAX_FAILURES, _MAX_INVALID = 3, 20
 class Progress:
     search: SearchRow
     trials: list[TrialRow]
-    jobs: dict[int | None, JobRow]
-    """By the number of their trial, without any that has been deleted."""
+    job_ids: dict[int | None, str]
+    """By the number of their trial, without any job that has been deleted."""
+    running: list[JobRow]
+    """The jobs that have not ended."""
 
     @classmethod
     def read(cls, session: Session, search: SearchRow) -> "Progress":
-        jobs = session.scalars(select(JobRow).filter_by(group=search.id).order_by(JobRow.number))
-        return cls(search, trials.of(session, search.id), {job.trial: job for job in jobs})
+        ids = session.execute(select(JobRow.trial, JobRow.id).filter_by(group=search.id)).all()
+        running = select(JobRow).where(JobRow.group == search.id, JobRow.state.not_in(FINISHED))
+        return cls(search, trials.of(session, search.id), dict(ids), [*session.scalars(running)])
 
     @cached_property
     def plan(self) -> SearchPlan:
         return SearchPlan(**self.search.plan)
 
     @property
-    def running(self) -> list[JobRow]:
-        return [self.jobs[it.number] for it in self.trials if it.outcome == "running"]
-
-    @property
     def ranked(self) -> list[TrialRow]:
         """Returns the scored trials whose jobs still exist, the best first."""
-        scored = (it for it in self.trials if it.outcome == "scored" and it.number in self.jobs)
+        scored = (it for it in self.trials if it.outcome == "scored" and it.number in self.job_ids)
         return sorted(scored, key=lambda it: trials.goal_of(self.plan).badness(it.value or 0))
 
     @property
@@ -70,7 +69,7 @@ class Progress:
     def describe(self) -> SearchProgress:
         from .study import Study  # Optuna takes a while to import
 
-        ids, best = {number: job.id for number, job in self.jobs.items()}, self.ranked[:1]
+        ids, best = self.job_ids, self.ranked[:1]
         return SearchProgress(
             plan=self.plan,
             reason=self.search.reason,

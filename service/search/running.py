@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from pydantic_core import to_jsonable_python
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
@@ -22,7 +23,7 @@ from ..queue import journal, placement, steering, submission
 from ..queue.resolution import resolve, with_its_data
 from ..refusals import Conflict, TooMany
 from ..storage.tables import JobRow, SearchRow, TrialRow
-from . import planning
+from . import planning, trials
 from .progress import Progress
 
 
@@ -38,7 +39,7 @@ def start(
     def queue_first() -> JobRow:
         plan, trial_spec = planning.plan(service, document, search)
         row = SearchRow(id=new_group_id(), plan=plan.model_dump(), state="running", submitted_by=by)
-        row.submitted_spec, row.trial_spec = dict(document), trial_spec
+        row.submitted_spec, row.trial_spec = to_jsonable_python((document, trial_spec))
         settings = _own_settings(service, document, plan) or _propose(plan, []) or {}
         with blaming("search.space", settings):
             return _queue_trial(service, row, 1, settings, key)
@@ -112,10 +113,10 @@ def _own_settings(
     return {field: values[field] for field in plan.space} if is_inside else None
 
 
-def _propose(plan: SearchPlan, trials: list[TrialRow]) -> dict[str, Any] | None:
+def _propose(plan: SearchPlan, earlier: list[TrialRow]) -> dict[str, Any] | None:
     from .study import Study  # Optuna takes a while to import
 
-    return Study(plan, trials).propose()
+    return Study(plan, earlier).propose()
 
 
 def _queue_trial(
@@ -150,21 +151,22 @@ def _add_trial(
     return trial
 
 
-def _lock(tx: Transaction, group: str, trials: int) -> SearchRow:
+def _lock(tx: Transaction, group: str, expected: int) -> SearchRow:
     """Returns the search's row, unless it has ended or no longer has that many trials."""
-    search = tx.session.get(SearchRow, group, with_for_update=True)
+    search = trials.lock_search(tx.session, group)
     count = tx.session.scalar(select(func.count()).where(TrialRow.search == group))
-    if not search or search.state != "running" or count != trials:
+    if not search or search.state != "running" or count != expected:
         raise Conflict(f"Search {group} has moved on.")
     return search
 
 
 def _finish(service: Service, progress: Progress, reason: str) -> None:
     """Also publishes the best trial that has met its targets, if the spec asks for that."""
-    jobs = (progress.jobs[trial.number] for trial in progress.ranked)
-    best = next((job for job in jobs if all(target["met"] for target in job.targets)), None)
     with service.transaction() as tx:
         search = _lock(tx, progress.search.id, len(progress.trials))
         search.state, search.reason = "finished", reason
-        if job := best and tx.session.get(JobRow, best.number, with_for_update=True):
-            job.published_as, job.updated_at = job.spec["publish_as"], tx.now
+        for trial in progress.ranked:
+            query = select(JobRow).filter_by(id=progress.job_ids[trial.number]).with_for_update()
+            if (job := tx.session.scalar(query)) and all(target["met"] for target in job.targets):
+                job.published_as, job.updated_at = job.spec["publish_as"], tx.now
+                break

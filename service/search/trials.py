@@ -21,6 +21,12 @@ def of(session: Session, search: str) -> list[TrialRow]:
     return [*session.scalars(select(TrialRow).filter_by(search=search).order_by(TrialRow.number))]
 
 
+def lock_search(session: Session, search: str) -> SearchRow | None:
+    """Takes PostgreSQL's weaker lock. A report that updates a trial twice checks its foreign key,
+    and would deadlock on the stronger one with a cancel that waits for that trial's job."""
+    return session.get(SearchRow, search, with_for_update={"key_share": True})
+
+
 def goal_of(plan: SearchPlan) -> Goal:
     return Goal(plan.metric, plan.order, plan.ideal)
 

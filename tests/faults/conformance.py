@@ -19,12 +19,15 @@ from sqlalchemy import delete
 
 from gradrail._config import Hosting
 from gradrail._requests import SampleRequest
+from gradrail._spec.search import Search
 from gradrail.service import datasets, tokens, views
 from gradrail.service.queue import steering, submission
 from gradrail.service.requests import asking
+from gradrail.service.search import running
 from gradrail.service.server import open_service, serving
 from gradrail.service.storage.tables import RequestRow
 from gradrail.service.tokens import Caller
+from tests.support import searching
 from tests.support.postgres import running_postgres
 from tests.support.specs import tiny
 from tests.support.stand_in import StandIn
@@ -45,6 +48,8 @@ def real_things(service):
         tx.session.execute(delete(RequestRow))
     for waiting in views.jobs(service, None, 10_000, state="queued").items:
         steering.cancel(service, waiting.id)
+    search, _ = running.start(service, searching.SPEC, Search(trials=1))
+    searching.play_all(service, worker, search)
     for ending in ("finished", "error", None):
         jobs.append(submission.submit(service, tiny(publish_as="served"))[0])
         worker.claim()
@@ -57,6 +62,7 @@ def real_things(service):
     token = tokens.create(service, None, "read").id
     return {
         "job_id": jobs,
+        "group_id": [search, submission.submit_grid(service, tiny(), {"seed": [0, 1]})[0]],
         "name": ["model.keras"],
         "model": ["served"],
         "dataset_id": [dataset],

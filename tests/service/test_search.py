@@ -232,6 +232,17 @@ def test_a_bad_search_is_refused_with_its_cause(client):
     assert client.list() == []
 
 
+@sqlite_only
+def test_a_spec_may_have_dates_as_yaml_writes_them(client, http, tmp_path):
+    (path := tmp_path / "days.csv").write_text("day\n2024-01-02\n")
+    columns = "{day: {type: date, min: 2020-01-01}}"
+    spec = f"{{task: tabular, data: {{dataset: '{client.upload(path).id}', columns: {columns}}}}}"
+    job = http.post("/jobs", content=spec).json()
+    [trial] = http.post("/groups", content=f"{{spec: {spec}, search: {{}}}}").json()["jobs"]
+    for it in (job, trial):
+        assert it["submitted_spec"]["data"]["columns"]["day"]["min"] == "2020-01-01"
+
+
 def test_the_default_space_has_the_settings_that_are_in_force():
     def fields(spec):
         return {field: it.values for field, it in default_space(parse_spec(spec)).items()}

@@ -97,7 +97,7 @@ function Importances({ plan, importances }) {
       </p>
       <figure>
         ${shares.map(([field, share]) => html`
-          <span class="bar-label" title=${field}>${field}: ${percent(share)}</span>
+          <span class="bar-label" title=${field}>${percent(share)} ${field}</span>
           <span class="bar synthetic" style=${{ width: `${100 * share}%` }} />`)}
       </figure>
     <//>`;

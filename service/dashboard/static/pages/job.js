@@ -46,15 +46,13 @@ function Job({ job, checkpoints, query, refresh }) {
       <${Controls} ...${view} />
     </section>
     <div class="columns">
-      <div class="stack">
-        <${Scores} ...${view} />
-        <${Nearest} ...${view} />
-      </div>
+      <div class="stack"><${Scores} ...${view} /></div>
       <div class="stack">
         ${report && html`<${SyntheticRows} job=${job} ...${report} />`}
         <${Samples} ...${view} />
         <${ConfusionMap} ...${view} />
         <${GetResults} ...${view} />
+        <${Nearest} ...${view} />
       </div>
     </div>
     ${diagnoses.length > 0 && causes}

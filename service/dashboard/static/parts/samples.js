@@ -10,7 +10,7 @@ export function Nearest({ job, shown }) {
   const file = useCheckpointFile(job, shown, "nearest.png", asDataUrl);
   return file && html`
     <${Card} title="Nearest training images" id="nearest" tools=${html`<span class="muted">at step ${count(file.step)}</span>`}>
-      <img class="sample images" src=${file.content} alt="Samples at step ${file.step}, each beside its three nearest training images" />
+      <img class="sample nearest" src=${file.content} alt="Samples at step ${file.step}, each beside its three nearest training images" />
     <//>`;
 }
 

@@ -9,8 +9,8 @@ export const Progress = ({ job }) => html`
     ${` ${count(job.step)} / ${count(job.spec.steps)}`}
   </span>`;
 
-export const States = ({ job: { state, verdict } }) =>
-  html`<${Badge}>${state}<//> ${verdict.status !== "unknown" && html`<${Badge}>${verdict.status}<//>`}`;
+export const States = ({ job: { state, reason_code, verdict } }) =>
+  html`<${Badge}>${reason_code === "pruned" ? reason_code : state}<//> ${verdict.status !== "unknown" && html`<${Badge}>${verdict.status}<//>`}`;
 
 export function Summary({ job }) {
   const { verdict } = job;
