@@ -1,10 +1,12 @@
 """What the benchmarks on real files share: a server, a worker, and a list of missed goals."""
 
 import gzip
+import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +26,22 @@ class Bench:
         """From the latest job's upload to its end."""
         self.alerts: set[str] = set()
         """The kinds that it raised."""
-        cluster.start_worker("--allow-code")
+        self._worker = cluster.start_worker("--allow-code")
+
+    @contextmanager
+    def worker_on_each_core(self) -> Iterator[None]:
+        """For many small jobs, none of which gains from a second core."""
+        self._worker.terminate()
+        self._worker.wait()
+        cores, workers = os.sched_getaffinity(0), []
+        for core in sorted(cores)[:2]:
+            os.sched_setaffinity(0, {core})  # which the worker and its trainers inherit
+            workers.append(self.cluster.start_worker())
+        os.sched_setaffinity(0, cores)
+        yield
+        for worker in workers:
+            worker.terminate()
+        self._worker = self.cluster.start_worker("--allow-code")
 
     def run(self, name: str, spec: dict[str, Any], state: str = "succeeded") -> Job:
         """Prints the job's scores, and saves its result in the folder `name`."""

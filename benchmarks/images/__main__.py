@@ -101,10 +101,9 @@ def augmentation(bench: Bench) -> None:
     held_out = {"path": str(saved(bench, "held-out", images[::5]))}
     evaluation = {"every": 10**6, "features": SMALL, "feature_samples": 200, "data": held_out}
     spec = merge(written_by_init(bench, training), {"eval": evaluation, "steps": 7000})
-    second = bench.cluster.start_worker()  # such small networks gain nothing from a second core
     grid = {"augment": ["none", "diffaugment", "adaptive"], "seed": range(3)}
-    jobs = [*map(bench.client.wait, bench.client.sweep(spec, grid).jobs)]
-    second.terminate()
+    with bench.worker_on_each_core():
+        jobs = bench.client.wait_group(bench.client.sweep(spec, grid)).jobs
     for method in grid["augment"]:
         own = [job.latest for job in jobs if job.spec["augment"] == method]
         means[method] = np.mean(distances := [it["eval/kd_dinov2"] for it in own])

@@ -13,7 +13,7 @@ from gradrail._requests import USUAL_FEATURES
 from gradrail._spec.sweeps import is_group
 from gradrail.resources import Comparison
 
-from .options import LOCAL_SERVER, JobId, Json, Server, Step, step_number
+from .options import LOCAL_SERVER, JobId, Json, Metric, Order, Server, Step, step_number
 from .terminal import say, say_json, say_table, tell
 
 Ids = Annotated[str, Parameter(help="Ids of jobs, searches or sweeps.")]
@@ -21,13 +21,8 @@ Ids = Annotated[str, Parameter(help="Ids of jobs, searches or sweeps.")]
 
 def compare(
     *jobs: Ids,
-    metric: Annotated[
-        str | None, Parameter(alias="--by", help="What to rank by. Left out: the task's own score.")
-    ] = None,
-    order: Annotated[
-        Literal["lowest", "highest"] | None,
-        Parameter(help="Which is best. Left out: by the metric."),
-    ] = None,
+    metric: Metric = None,
+    order: Order = None,
     at: Annotated[
         Literal["best", "last"] | None,
         Parameter(help="Which evaluation counts. Left out: the last, or a search's own choice."),

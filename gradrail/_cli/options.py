@@ -50,6 +50,12 @@ JobId = Annotated[str, Parameter(help="The job's id.")]
 JobOrGroupId = Annotated[str, Parameter(help="The id of a job, or of a search or sweep.")]
 SpecFile = Annotated[Path, Parameter(help="The job spec, in YAML or JSON.")]
 Json = Annotated[bool, Parameter(help="Print JSON.")]
+Metric = Annotated[
+    str | None, Parameter(alias="--by", help="What to rank by. Left out: the task's own score.")
+]
+Order = Annotated[
+    Literal["lowest", "highest"] | None, Parameter(help="Which is best. Left out: by the metric.")
+]
 Strict = Annotated[
     bool, Parameter(help="Also exit 1 on a missed target, or a doubtful or ruined verdict. For CI.")
 ]

@@ -18,7 +18,7 @@ from gradrail.resources import SearchPlan, SearchProgress, Trial
 
 from .analysing import say_comparison
 from .data import upload_progress
-from .options import LOCAL_SERVER, Assignments, Json, Server, SpecFile, load_spec
+from .options import LOCAL_SERVER, Assignments, Json, Metric, Order, Server, SpecFile, load_spec
 from .terminal import STUCK, say, say_json, say_table, tell
 
 
@@ -38,14 +38,8 @@ def search(
     parallel: Annotated[
         int | None, Parameter(help="How many run at once. Left out: one for each worker.")
     ] = None,
-    metric: Annotated[
-        str | None,
-        Parameter(alias="--by", help="What to score by. Left out: the task's own score."),
-    ] = None,
-    order: Annotated[
-        Literal["lowest", "highest"] | None,
-        Parameter(help="Which is best. Left out: by the metric."),
-    ] = None,
+    metric: Metric = None,
+    order: Order = None,
     at: Annotated[
         Literal["best", "last"] | None,
         Parameter(help="Which evaluation counts. Left out: the best."),
