@@ -24,6 +24,7 @@ from gradrail._spec.wgan import GanEvaluation
 from gradrail.resources import Job
 from tests.support.cluster import environment
 from tests.support.dinov2 import SMALL
+from tests.support.waiting import eventually
 
 from ..real_files import Bench, main
 from ..scores import pixel_distance, score_images
@@ -185,6 +186,7 @@ def untuned(bench: Bench) -> None:
 def streamed(bench: Bench) -> None:
     """Trains on 500 and on 5,000 pictures of 256 x 256 from `data.uri`."""
     bench.cluster.start_worker("--allow-uri", f"file://{bench.folder}")
+    eventually(lambda: any(worker.uri_prefixes for worker in bench.client.workers()))
     peaks = []
     for count in (500, 5000):
         (folder := bench.folder / f"pictures-{count}").mkdir()
