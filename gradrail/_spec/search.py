@@ -29,7 +29,7 @@ _Count = Annotated[int, Field(ge=1, le=MAX_GROUP_JOBS), NUMERIC]
 class Range(Section):
     """The values that one field may take. Give one of the four kinds. Both ends are included."""
 
-    log: list[Positive] | None = None
+    log: list[Annotated[Positive, Field(ge=1e-30)]] | None = None
     """Between two numbers, with every factor of ten as likely as another."""
     uniform: list[_Real] | None = None
     """Between two numbers."""

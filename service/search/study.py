@@ -26,8 +26,11 @@ optuna.logging.set_verbosity(optuna.logging.WARNING)
 _RANDOM_TRIALS = 5
 # A trial is pruned if it is behind this percentile of the scored ones, once there are a few.
 _PERCENTILE, _SCORED_BEFORE_PRUNING = 50, 2
-# If this many draws give nothing new, the space has no more.
-_MAX_DRAWS = 2000
+# Draws reach past each end of a range by this share of it, and then count as that end. The best
+# value is often an end, such as no dropout, which a draw from within would never hit.
+_MARGIN = 0.1
+# The sampler gets a few draws to find new settings. If the random ones then fail, there are none.
+_SAMPLER_DRAWS, _RANDOM_DRAWS = 5, 2000
 _TRIALS_FOR_IMPORTANCES = 8
 _BAD = ("diverged", "ruined", "failed", "invalid")
 
@@ -48,7 +51,7 @@ class Study:
         study.add_trials(self._told(row) for row in self._trials if row.outcome != "cancelled")
         tried = [row.settings for row in self._trials]
         at_random = optuna.create_study(sampler=samplers.RandomSampler(int(seed)))
-        for source in (study, *[at_random] * _MAX_DRAWS):
+        for source in [study] * _SAMPLER_DRAWS + [at_random] * _RANDOM_DRAWS:
             drawn = source.ask(self._distributions).params
             settings = {field: _value(it, drawn[field]) for field, it in self._space.items()}
             if settings not in tried:
@@ -102,10 +105,14 @@ def _distribution(values: Range) -> distributions.BaseDistribution:
     """Optuna gets a choice's place in the list, since the choice itself may be any YAML."""
     if values.choice:
         return distributions.CategoricalDistribution(range(len(values.choice)))
-    is_whole = values.int or values.whole
-    kind = distributions.IntDistribution if is_whole else distributions.FloatDistribution
     low, high = values.values
-    return kind(low, high, log=bool(values.log))
+    if values.int or values.whole:
+        return distributions.IntDistribution(low, high, log=bool(values.log))
+    if values.log:
+        factor = (high / low) ** _MARGIN
+        return distributions.FloatDistribution(low / factor, high * factor, log=True)
+    margin = (high - low) * _MARGIN
+    return distributions.FloatDistribution(low - margin, high + margin)
 
 
 def _value(values: Range, drawn: Any) -> Any:
