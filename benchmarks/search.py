@@ -28,16 +28,16 @@ def steps_trained(bench: Bench, group: Group) -> list[int]:
     return [len(bench.client.metrics(job, superseded=True)) for job in group.jobs]
 
 
-def compare(bench: Bench, name: str, spec: dict[str, Any], trials: int = 20) -> None:
+def compare(bench: Bench, name: str, spec: dict[str, Any]) -> None:
     with bench.worker_on_each_core():
         for seed in SEEDS:
-            _race(bench, f"{name}, seed {seed}", spec | {"seed": seed}, trials)
+            _race(bench, f"{name}, seed {seed}", spec | {"seed": seed})
 
 
-def _race(bench: Bench, name: str, spec: dict[str, Any], trials: int) -> None:
+def _race(bench: Bench, name: str, spec: dict[str, Any]) -> None:
     """Counts only those of the search's trials that fit in a third of the grid's steps."""
     client, began = bench.client, time.monotonic()
-    search = client.wait_group(client.search(spec, trials=trials, parallel=2))
+    search = client.wait_group(client.search(spec, parallel=2))
     middle, found = time.monotonic(), search.search
     assert found
     alike = spec | {"guard": {"on_divergence": "fail"}}  # as the search's trials are
@@ -78,7 +78,7 @@ def language_model(bench: Bench) -> None:
 
 def wgan(bench: Bench) -> None:
     spec = {"task": "wgan", "data": {"builtin": "digits"}, "model": {"width": 64, "depth": 2}}
-    compare(bench, "wgan", spec | {"critic_steps": 2} | _short(600), trials=30)
+    compare(bench, "wgan", spec | {"critic_steps": 2} | _short(600))
 
 
 if __name__ == "__main__":

@@ -25,7 +25,8 @@ optuna.logging.set_verbosity(optuna.logging.WARNING)
 # The sampler draws this many trials at random before it learns from their scores.
 _RANDOM_TRIALS = 5
 # A trial is pruned if it is behind this percentile of the scored ones, once there are a few.
-_PERCENTILE, _SCORED_BEFORE_PRUNING = 50, 2
+# The median would also stop many that start a little slower and end best.
+_PERCENTILE, _SCORED_BEFORE_PRUNING = 75, 2
 # Draws reach past each end of a range by this share of it, and then count as that end. The best
 # value is often an end, such as no dropout, which a draw from within would never hit.
 _MARGIN = 0.1
