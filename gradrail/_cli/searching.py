@@ -160,6 +160,8 @@ def _say_search(group: Group, found: SearchProgress) -> None:
             "green",
         )
         say(f"  {_as_options(best.settings)}")
+        if found.advice:
+            say(found.advice, "yellow")
     elif group.state != "running":
         reasons = [it.reason for it in found.trials if it.reason and it.outcome != "cancelled"]
         unsaid = "".join(

@@ -69,6 +69,8 @@ class SearchProgress(Resource):
     """Each setting's share in what sets the best trials apart. It needs eight ended trials."""
     best_spec: dict[str, Any] | None
     """The spec that was submitted, with the best trial's settings."""
+    advice: str | None = None
+    """Names the settings whose best value is an end of their range."""
 
     @property
     def ended(self) -> list[Trial]:

@@ -79,4 +79,13 @@ class Progress:
             device_hours=self.device_hours,
             importances=Study(self.plan, self.trials).importances(),
             best_spec=with_settings(self.search.submitted_spec, best[0].settings) if best else None,
+            advice=_advice(self.plan, best[0]) if best else None,
         )
+
+
+def _advice(plan: SearchPlan, best: TrialRow) -> str | None:
+    """Only a range on a log scale counts, since the ends of others are often the field's limits."""
+    ends = [f"`{it}`" for it, own in plan.space.items() if best.settings[it] in own.get("log", ())]
+    if not ends:
+        return None
+    return f"The best trial is at an end of the range of {', '.join(ends)}. Try beyond that end."

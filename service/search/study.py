@@ -24,9 +24,9 @@ optuna.logging.set_verbosity(optuna.logging.WARNING)
 
 # The sampler draws this many trials at random before it learns from their scores.
 _RANDOM_TRIALS = 5
-# A trial is pruned if it is behind this percentile of the scored ones, once there are a few.
-# The median would also stop many that start a little slower and end best.
-_PERCENTILE, _SCORED_BEFORE_PRUNING = 75, 2
+# Once a few trials are scored, another is pruned if it is behind this percentile of those that got
+# as far. The median would also stop many that start a little slower and end best.
+_PERCENTILE, _SCORED_BEFORE_PRUNING = 65, 2
 # Draws reach past each end of a range by this share of it, and then count as that end. The best
 # value is often an end, such as no dropout, which a draw from within would never hit.
 _MARGIN = 0.1
@@ -60,9 +60,14 @@ class Study:
         return None
 
     def should_prune(self, running: TrialRow) -> bool:
-        pruner = pruners.PercentilePruner(_PERCENTILE, n_startup_trials=_SCORED_BEFORE_PRUNING)
+        """Pruned trials count too. Else two that started well by luck would stop all others."""
+        if sum(row.outcome == "scored" for row in self._trials) < _SCORED_BEFORE_PRUNING:
+            return False
+        pruner = pruners.PercentilePruner(_PERCENTILE, n_startup_trials=0)
         study = optuna.create_study(sampler=samplers.RandomSampler(), pruner=pruner)
-        study.add_trials(self._told(row) for row in self._trials if row.outcome == "scored")
+        # The pruner reads only the curves of trials that it takes to be complete.
+        curves = (_curve(row) for row in self._trials if row.outcome in ("scored", "pruned"))
+        study.add_trials(create_trial(value=0, intermediate_values=curve) for curve in curves)
         trial = study.ask()
         for step, badness in _curve(running).items():
             trial.report(badness, step)

@@ -53,7 +53,7 @@ def reason_to_prune(session: Session, job: JobRow, block: Block) -> str | None:
         return None
     return (
         f"Its search stopped it at step {step} of {steps}: with `{plan.metric}` at "
-        f"{math.nan if value is None else value:.4g}, it was behind the trials that have finished."
+        f"{math.nan if value is None else value:.4g}, it was behind most trials that got as far."
     )
 
 

@@ -47,6 +47,7 @@ def test_a_search_finds_the_best_rate_and_stops_the_trials_that_are_behind(servi
 
     best = min(group.jobs, key=lambda job: loss(job.spec, 100))
     assert group.best == best.id == views.model(service, "best").id
+    assert group.search.advice is None
     assert 0.005 < best.overrides[RATE] < 0.02
     assert [job.id for job in group.jobs if job.published] == [best.id]
     assert group.search.importances[RATE] > 2 * group.search.importances["seed"]
@@ -55,6 +56,13 @@ def test_a_search_finds_the_best_rate_and_stops_the_trials_that_are_behind(servi
         best.overrides[RATE],
         "rollback",
     )
+
+
+@sqlite_only
+def test_a_search_reaches_the_end_of_a_range_and_says_so(service, worker, start):
+    group = play_all(service, worker, start(trials=12, space={RATE: {"log": [1e-6, 1e-3]}}))
+    assert group.search.best_spec["optimizer"]["learning_rate"] == 1e-3
+    assert f"end of the range of `{RATE}`" in group.search.advice
 
 
 @sqlite_only

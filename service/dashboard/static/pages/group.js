@@ -67,7 +67,7 @@ function Findings({ search, jobs, best }) {
     <${Trials} ...${search} jobs=${jobs} best=${winner} />`;
 }
 
-function Best({ trial, plan, best_spec }) {
+function Best({ trial, plan, best_spec, advice }) {
   const copying = useAction();
   if (!trial) return html`<${Card} title="Best spec"><p class="muted">No trial has finished with a score.</p><//>`;
   const text = toYaml(best_spec);
@@ -80,6 +80,7 @@ function Best({ trial, plan, best_spec }) {
         <a href="#/jobs/${trial.job}">Trial ${trial.number}</a> reached ${plan.metric}${" "}
         <strong>${number(trial.value)}</strong> at step ${count(trial.step)}.
       </p>
+      <p class="warning"><${Prose} text=${advice} /></p>
       <pre tabindex="0" id="best-spec">${text}</pre>
       <${Problem} error=${copying.error} />
     <//>`;
