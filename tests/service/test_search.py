@@ -66,6 +66,18 @@ def test_a_search_reaches_the_end_of_a_range_and_says_so(service, worker, start)
 
 
 @sqlite_only
+def test_two_trials_that_start_well_by_luck_do_not_stop_all_others(service, worker, start):
+    group, were_stopped = start(), []
+    for first_loss in (0.47, 0.48, 1.5, 1.2, 0.49):
+        worker.claim()
+        worker.train(24)
+        were_stopped.append(is_stopped := bool(worker.train(1, **{"eval/loss": first_loss}).stop))
+        worker.end("stopped") if is_stopped else worker.finish(**{"eval/loss": 0.2})
+        running.advance(service, group)
+    assert were_stopped == [False, False, True, True, False]
+
+
+@sqlite_only
 def test_a_ruined_trial_is_never_the_best_and_nothing_is_pruned_on_request(service, worker, start):
     group = start(trials=8, prune=False)
     worker.claim()
