@@ -101,6 +101,11 @@ def leaves(document: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
             yield f"{prefix}{key}", value
 
 
+def is_within(path: str, fields: Iterable[str]) -> bool:
+    """True if the dotted path is one of the fields, or lies inside one."""
+    return any(f"{path}.".startswith(f"{field}.") for field in fields)
+
+
 def parse_assignments(assignments: Iterable[str]) -> Document:
     """Parses `a.b=value` assignments into a merge patch. The values are YAML."""
     patch: Document = {}

@@ -11,7 +11,7 @@ from gradrail._protocol import FORMAT_1_STATE_FILE, Applied, state_file_among
 from gradrail._revisions import revision_to_read
 from gradrail._spec import forked, parse_spec
 from gradrail._spec.base import MAX_STEPS
-from gradrail._spec.documents import Document, difference, leaves, merge, nested
+from gradrail._spec.documents import Document, difference, is_within, leaves, merge, nested
 from gradrail._spec.job import MAX_PATIENCE
 from gradrail._spec.tuning import is_tunable
 from gradrail.errors import SpecError
@@ -90,7 +90,7 @@ def _check(parent: JobRow, changes: Document) -> None:
     for path, _ in leaves(changes):
         if path == "steps":
             raise SpecError.at(path, "is given as the number of steps to add. Leave this out.")
-        if not (is_tunable(path) or f"{path}.".startswith(tuple(f"{it}." for it in _FREE_FIELDS))):
+        if not (is_tunable(path) or is_within(path, _FREE_FIELDS)):
             raise SpecError.at(
                 path,
                 "cannot be changed by an extension. Use `fork`, which starts from the weights "

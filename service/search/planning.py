@@ -5,7 +5,7 @@ from typing import Any
 
 from gradrail._metrics import Goal
 from gradrail._spec import Spec, parse_spec
-from gradrail._spec.documents import Document, leaves
+from gradrail._spec.documents import Document, is_within, leaves
 from gradrail._spec.search import (
     USUAL_TRIALS,
     Range,
@@ -89,8 +89,7 @@ def _privacy(resolved: Resolved, space: Mapping[str, Range], trials: int) -> Sea
         return None
     # The sum holds for any trials. The accountant's bound is far lower, but needs them to be alike.
     epsilon, delta = trials * privacy.epsilon, min(trials * privacy.delta, 1)
-    paths = (f"{it}." for it in space if it != "privacy.clip")
-    if not any(it.startswith(tuple(f"{field}." for field in _SPENDING)) for it in paths):
+    if not any(is_within(it, _SPENDING) for it in space if it != "privacy.clip"):
         from gradrail._accounting import spent_together  # SciPy takes a second to import
 
         epsilon, delta = spent_together(ledger, trials)

@@ -14,11 +14,11 @@ from optuna import distributions, pruners, samplers
 from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
-from gradrail._metrics import Goal
 from gradrail._spec.search import Range
 from gradrail.resources import SearchPlan
 
 from ..storage.tables import TrialRow
+from .trials import goal_of
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
 
@@ -39,7 +39,7 @@ _BAD = ("diverged", "ruined", "failed", "invalid")
 class Study:
     def __init__(self, plan: SearchPlan, trials: Sequence[TrialRow]) -> None:
         self._plan, self._trials = plan, trials
-        self._goal = Goal(plan.metric, plan.order, plan.ideal)
+        self._goal = goal_of(plan)
         self._space = {field: Range(**it) for field, it in plan.space.items()}
         self._distributions = {field: _distribution(it) for field, it in self._space.items()}
 
